@@ -1,0 +1,7 @@
+//! Layouts and codes that the host shares with the card's firmware.
+//!
+//! Internal to bnxt-pmd: this interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+pub mod layout;

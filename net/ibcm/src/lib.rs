@@ -1,0 +1,5 @@
+//! InfiniBand connection management and SIDR, without I/O.
+//!
+//! Internal to bnxt-pmd: this interface may change in any release.
+
+#![forbid(unsafe_code)]

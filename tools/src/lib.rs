@@ -1,0 +1,5 @@
+//! The pmd, pmd-ctl, pmd-bench and pmd-sim commands.
+//!
+//! Internal to bnxt-pmd: this interface may change in any release.
+
+#![forbid(unsafe_code)]
