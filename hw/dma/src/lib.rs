@@ -1,3 +1,27 @@
 //! Memory that a device can reach: hugepage regions, IOVAs and packet pools.
 //!
+//! A [`DmaSpace`] is one device's view of memory. It hands out [`DmaBuf`]s for rings and tables,
+//! which are only ever copied into and out of, and [`PoolMemory`] for [`Packet`]s, which are lent
+//! as slices while the host owns them.
+//!
 //! Internal to bnxt-pmd: this interface may change in any release.
+
+mod buffer;
+mod error;
+mod extents;
+#[allow(unsafe_code)]
+mod mapping;
+#[allow(unsafe_code)]
+mod pool;
+mod space;
+
+pub use buffer::DmaBuf;
+pub use error::{Bytes, Error};
+pub use mapping::{Iommu, Mapping, NoDevice};
+pub use pool::{EmptyShelf, Packet, Pool, PoolMemory, Shelf};
+pub use space::{Backing, DmaSpace, SpaceId};
+
+/// The unit of allocation, and the least alignment of every [`DmaBuf`].
+pub const PAGE_SIZE: usize = 4096;
+/// The alignment of every packet buffer.
+pub const CACHE_LINE: usize = 64;

@@ -1,0 +1,431 @@
+//! Packet buffers that belong to one thread.
+//!
+//! A buffer is either in its pool's free stack or owned by exactly one [`Packet`]. Neither pool
+//! nor packet can leave its thread, so the stack needs no atomics. All metadata is in ordinary
+//! memory, out of the device's reach.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::{fmt, mem, slice};
+
+use crate::{CACHE_LINE, DmaBuf, DmaSpace, Error, PAGE_SIZE, SpaceId};
+
+/// One buffer. Always `start <= data <= data + len <= end`.
+#[repr(C, align(64))]
+struct Meta {
+    data: *mut u8,
+    len: usize,
+    start: *mut u8,
+    end: *mut u8,
+    /// Added to a host address, gives the device's.
+    to_iova: u64,
+    home: NonNull<Home>,
+    space: SpaceId,
+}
+
+/// What a pool and its packets share. The last of them to go frees it.
+struct Home {
+    /// The free stack is `bottom..top`, inside `stack`.
+    top: Cell<*mut NonNull<Meta>>,
+    bottom: *mut NonNull<Meta>,
+    /// Null while the pool lives; afterwards, where `top` is once every packet is back.
+    free_at: Cell<*mut NonNull<Meta>>,
+    headroom: usize,
+    buffer_len: usize,
+    space: SpaceId,
+    stack: *mut [NonNull<Meta>],
+    metas: *mut [Meta],
+    _memory: DmaBuf,
+}
+
+/// Frees a pool's bookkeeping and lets go of its memory.
+///
+/// # Safety
+///
+/// No pool or packet may refer to `home` afterwards.
+#[cold]
+unsafe fn free_home(home: NonNull<Home>) {
+    // SAFETY: all three came from `Box::into_raw` in `Pool::new`, and the caller is the last user.
+    unsafe {
+        let home = Box::from_raw(home.as_ptr());
+        drop(Box::from_raw(home.stack));
+        drop(Box::from_raw(home.metas));
+    }
+}
+
+/// The memory of a pool, on its way to the thread that will use it.
+#[derive(Debug)]
+pub struct PoolMemory {
+    memory: DmaBuf,
+    space: SpaceId,
+    count: usize,
+    buffer_len: usize,
+    headroom: usize,
+}
+
+impl PoolMemory {
+    /// `count` buffers of at least `buffer_len` bytes, `headroom` included, on cache lines.
+    pub fn new(
+        space: &DmaSpace,
+        count: usize,
+        buffer_len: usize,
+        headroom: usize,
+    ) -> Result<Self, Error> {
+        assert!(headroom <= buffer_len);
+        let len = Self::size(count, buffer_len);
+        Ok(Self {
+            memory: space.alloc_fresh(len, PAGE_SIZE, "packet buffers")?,
+            space: space.id(),
+            count,
+            buffer_len: Self::stride(buffer_len),
+            headroom,
+        })
+    }
+
+    /// How much DMA memory such a pool takes.
+    pub fn size(count: usize, buffer_len: usize) -> usize {
+        count.saturating_mul(Self::stride(buffer_len))
+    }
+
+    /// An odd number of cache lines, so that the buffers' headers spread over all cache sets.
+    fn stride(buffer_len: usize) -> usize {
+        (buffer_len.div_ceil(CACHE_LINE) | 1).saturating_mul(CACHE_LINE)
+    }
+}
+
+/// A stack of free packet buffers of one size.
+pub struct Pool(NonNull<Home>);
+
+impl Pool {
+    /// Binds the memory to the calling thread.
+    pub fn new(memory: PoolMemory) -> Self {
+        let PoolMemory {
+            memory,
+            space,
+            count,
+            buffer_len,
+            headroom,
+        } = memory;
+        let first = memory.as_ptr();
+        let to_iova = memory.iova().wrapping_sub(first.addr() as u64);
+        let home = NonNull::from(Box::leak(Box::<Home>::new_uninit())).cast::<Home>();
+        let meta = |index: usize| {
+            let start = first.wrapping_add(index * buffer_len);
+            let end = start.wrapping_add(buffer_len);
+            Meta {
+                data: start,
+                len: 0,
+                start,
+                end,
+                to_iova,
+                home,
+                space,
+            }
+        };
+        let metas: *mut [Meta] = Box::into_raw((0..count).map(meta).collect());
+        let free = (0..count)
+            .rev()
+            .map(|index| metas.cast::<Meta>().wrapping_add(index));
+        let stack: *mut [NonNull<Meta>] = Box::into_raw(free.filter_map(NonNull::new).collect());
+        let bottom = stack.cast::<NonNull<Meta>>();
+        let contents = Home {
+            top: Cell::new(bottom.wrapping_add(count)),
+            bottom,
+            free_at: Cell::new(ptr::null_mut()),
+            headroom,
+            buffer_len,
+            space,
+            stack,
+            metas,
+            _memory: memory,
+        };
+        // SAFETY: `home` is a fresh allocation for one `Home`.
+        unsafe { home.write(contents) };
+        Self(home)
+    }
+
+    #[inline]
+    fn home(&self) -> &Home {
+        // SAFETY: the home outlives the pool, and changes only through its cells.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// An empty packet that starts after the pool's headroom, unless none is free.
+    #[inline]
+    pub fn alloc(&self) -> Option<Packet> {
+        let home = self.home();
+        if home.top.get() == home.bottom {
+            return None;
+        }
+        home.top.set(home.top.get().wrapping_sub(1));
+        // SAFETY: the stack was not empty, so this was its top entry, which nothing else owns.
+        let mut packet = Packet(unsafe { home.top.get().read() });
+        let meta = packet.meta_mut();
+        meta.data = meta.start.wrapping_add(home.headroom);
+        meta.len = 0;
+        Some(packet)
+    }
+
+    /// How many buffers are free.
+    #[inline]
+    pub fn free(&self) -> usize {
+        (self.home().top.get().addr() - self.home().bottom.addr()) / size_of::<NonNull<Meta>>()
+    }
+
+    /// How many buffers there are.
+    pub fn total(&self) -> usize {
+        self.home().metas.len()
+    }
+
+    /// The size of each buffer, headroom included.
+    #[inline]
+    pub fn buffer_len(&self) -> usize {
+        self.home().buffer_len
+    }
+
+    /// The space that the buffers are mapped in.
+    #[inline]
+    pub fn space(&self) -> SpaceId {
+        self.home().space
+    }
+
+    /// Whether `packet` came from this pool.
+    #[inline]
+    pub fn owns(&self, packet: &Packet) -> bool {
+        packet.meta().home == self.0
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if self.free() == self.total() {
+            // SAFETY: no packet is out, and the pool is going.
+            unsafe { free_home(self.0) }
+        } else {
+            self.home()
+                .free_at
+                .set(self.home().bottom.wrapping_add(self.total()));
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pool({} of {} free)", self.free(), self.total())
+    }
+}
+
+/// A window onto one buffer, which goes back to its pool on drop.
+///
+/// Whoever gives [`iova`](Self::iova) to a device must keep the packet on a [`Shelf`], untouched,
+/// until the device is done with it.
+pub struct Packet(NonNull<Meta>);
+
+impl Packet {
+    #[inline]
+    fn meta(&self) -> &Meta {
+        // SAFETY: the metadata lives while any packet is out, and this packet alone owns its entry.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    fn meta_mut(&mut self) -> &mut Meta {
+        // SAFETY: as in `meta`.
+        unsafe { self.0.as_mut() }
+    }
+
+    /// The device's address of the window's first byte.
+    #[inline]
+    pub fn iova(&self) -> u64 {
+        self.meta()
+            .to_iova
+            .wrapping_add(self.meta().data.addr() as u64)
+    }
+
+    /// The space in which [`iova`](Self::iova) holds.
+    #[inline]
+    pub fn space(&self) -> SpaceId {
+        self.meta().space
+    }
+
+    /// The bytes before the window.
+    #[inline]
+    pub fn headroom(&self) -> usize {
+        self.meta().data.addr() - self.meta().start.addr()
+    }
+
+    /// The most that the window can hold from where it starts.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.meta().end.addr() - self.meta().data.addr()
+    }
+
+    /// Moves the window to `len` bytes at `offset` in the buffer. False if they do not fit.
+    ///
+    /// Like [`set_len`](Self::set_len) and [`push`](Self::push), this uncovers old contents.
+    #[inline]
+    #[must_use]
+    pub fn set_window(&mut self, offset: usize, len: usize) -> bool {
+        let meta = self.meta_mut();
+        let buffer_len = meta.end.addr() - meta.start.addr();
+        let fits = offset.checked_add(len).is_some_and(|end| end <= buffer_len);
+        if fits {
+            meta.data = meta.start.wrapping_add(offset);
+            meta.len = len;
+        }
+        fits
+    }
+
+    /// Moves the window's end. False if `len` is above the capacity.
+    #[inline]
+    #[must_use]
+    pub fn set_len(&mut self, len: usize) -> bool {
+        let fits = len <= self.capacity();
+        if fits {
+            self.meta_mut().len = len;
+        }
+        fits
+    }
+
+    /// Widens the window by `N` bytes of headroom, for the caller to fill.
+    #[inline]
+    pub fn push<const N: usize>(&mut self) -> Option<&mut [u8; N]> {
+        if self.headroom() < N {
+            return None;
+        }
+        let meta = self.meta_mut();
+        meta.data = meta.data.wrapping_sub(N);
+        meta.len += N;
+        // SAFETY: these are the window's first `N` bytes, borrowed as in `deref_mut`.
+        Some(unsafe { &mut *meta.data.cast() })
+    }
+
+    /// Takes the first `N` bytes out of the window, unless it is shorter.
+    #[inline]
+    pub fn pull<const N: usize>(&mut self) -> Option<&[u8; N]> {
+        let meta = self.meta_mut();
+        meta.len = meta.len.checked_sub(N)?;
+        let pulled = meta.data;
+        meta.data = pulled.wrapping_add(N);
+        // SAFETY: these bytes were in the window, and the buffer stays borrowed.
+        Some(unsafe { &*pulled.cast() })
+    }
+
+    /// Adds `bytes` at the end. False if they do not fit.
+    #[inline]
+    #[must_use]
+    pub fn append(&mut self, bytes: &[u8]) -> bool {
+        let old_len = self.len();
+        let fits = self.set_len(old_len + bytes.len());
+        if fits {
+            self[old_len..].copy_from_slice(bytes);
+        }
+        fits
+    }
+}
+
+impl Deref for Packet {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the window is inside a mapped buffer that this packet alone owns; the device
+        // uses a buffer only while its packet is shelved.
+        unsafe { slice::from_raw_parts(self.meta().data, self.meta().len) }
+    }
+}
+
+impl DerefMut for Packet {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`.
+        unsafe { slice::from_raw_parts_mut(self.meta().data, self.meta().len) }
+    }
+}
+
+impl Drop for Packet {
+    #[inline]
+    fn drop(&mut self) {
+        let home = self.meta().home;
+        // SAFETY: the home lives while this packet is out, and so the stack has room for it.
+        let was_last = unsafe {
+            let home = home.as_ref();
+            home.top.get().write(self.0);
+            home.top.set(home.top.get().add(1));
+            home.top.get() == home.free_at.get()
+        };
+        if was_last {
+            // SAFETY: the pool is gone and every packet is back.
+            unsafe { free_home(home) }
+        }
+    }
+}
+
+impl fmt::Debug for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Packet({} bytes)", self.len())
+    }
+}
+
+/// Slots for packets that the device is using.
+///
+/// Dropping a shelf leaks what is on it, since the device may still write there.
+#[derive(Debug)]
+pub struct Shelf(Box<[Option<Packet>]>);
+
+/// A shelf with nothing on it, which may therefore change threads.
+#[derive(Debug)]
+pub struct EmptyShelf(Shelf);
+
+// SAFETY: every slot is `None`, and none can be reached before `into_shelf`.
+unsafe impl Send for EmptyShelf {}
+
+impl EmptyShelf {
+    /// Allocates `slots` slots.
+    pub fn new(slots: usize) -> Self {
+        Self(Shelf((0..slots).map(|_| None).collect()))
+    }
+
+    /// Binds the shelf to the calling thread, without allocating.
+    pub fn into_shelf(self) -> Shelf {
+        self.0
+    }
+}
+
+impl Shelf {
+    /// Unbinds the shelf from this thread, leaking what is still on it.
+    pub fn into_empty(mut self) -> EmptyShelf {
+        self.leak_packets();
+        EmptyShelf(self)
+    }
+
+    fn leak_packets(&mut self) {
+        self.0
+            .iter_mut()
+            .filter_map(Option::take)
+            .for_each(mem::forget);
+    }
+}
+
+impl Deref for Shelf {
+    type Target = [Option<Packet>];
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Shelf {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        self.leak_packets();
+    }
+}

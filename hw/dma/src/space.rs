@@ -1,0 +1,264 @@
+//! One device's address space: large regions, mapped whole and cut into buffers.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, fs, io};
+
+use crate::extents::Extents;
+use crate::{DmaBuf, Error, Iommu, Mapping, PAGE_SIZE};
+
+/// The usual hugepage, and the least size and alignment of a region.
+const SMALL_HUGEPAGE: usize = 2 << 20;
+/// For hosts that reserve only these.
+const LARGE_HUGEPAGE: usize = 1 << 30;
+/// Below this nothing is mapped, so that a null or truncated address faults.
+const FIRST_IOVA: u64 = 1 << 32;
+
+/// What kind of memory a space takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// Hugepages, and nothing else.
+    Huge {
+        /// The device's NUMA node, where the platform names one.
+        node: Option<u32>,
+    },
+    /// Ordinary pages, for a device in this process.
+    Ordinary,
+}
+
+/// Tells spaces apart: an address means nothing to another space's device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpaceId(u32);
+
+/// One device's address space. Dropping the last clone unmaps everything.
+#[derive(Clone)]
+pub struct DmaSpace(Arc<Shared>);
+
+pub(crate) struct Shared {
+    id: SpaceId,
+    iommu: Arc<dyn Iommu>,
+    backing: Backing,
+    regions: Mutex<Vec<Region>>,
+}
+
+struct Region {
+    memory: Arc<Mapping>,
+    iova: u64,
+    extents: Extents,
+}
+
+impl DmaSpace {
+    /// The largest alignment that [`alloc_aligned`](Self::alloc_aligned) gives.
+    pub const MAX_ALIGN: usize = SMALL_HUGEPAGE;
+
+    /// An empty space behind `iommu`.
+    pub fn new(iommu: Arc<dyn Iommu>, backing: Backing) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let id = SpaceId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        Self(Arc::new(Shared {
+            id,
+            iommu,
+            backing,
+            regions: Mutex::default(),
+        }))
+    }
+
+    /// This space's identity.
+    pub fn id(&self) -> SpaceId {
+        self.0.id
+    }
+
+    /// How many bytes are mapped, and so locked in memory.
+    pub fn mapped(&self) -> usize {
+        self.0
+            .regions()
+            .iter()
+            .map(|region| region.memory.len())
+            .sum()
+    }
+
+    /// Maps `len` bytes for later allocations, so that a shortage is reported with its whole size.
+    pub fn reserve(&self, len: usize, purpose: &'static str) -> Result<(), Error> {
+        let mut regions = self.0.regions();
+        if regions
+            .iter()
+            .all(|region| region.extents.fresh_len() < len)
+        {
+            self.0.grow(&mut regions, len, purpose)?;
+        }
+        Ok(())
+    }
+
+    /// A zeroed buffer, contiguous for the device and aligned to [`PAGE_SIZE`].
+    pub fn alloc(&self, len: usize, purpose: &'static str) -> Result<DmaBuf, Error> {
+        self.alloc_aligned(len, PAGE_SIZE, purpose)
+    }
+
+    /// As [`alloc`](Self::alloc), with an IOVA aligned to a power of two up to [`Self::MAX_ALIGN`].
+    pub fn alloc_aligned(
+        &self,
+        len: usize,
+        align: usize,
+        purpose: &'static str,
+    ) -> Result<DmaBuf, Error> {
+        assert!(align.is_power_of_two() && align <= Self::MAX_ALIGN);
+        let align = align.max(PAGE_SIZE);
+        let reused = self.0.regions().iter_mut().find_map(|region| {
+            let offset = region.extents.take_returned(whole_pages(len), align)?;
+            Some(self.buffer(region, offset, len))
+        });
+        match reused {
+            Some(buffer) => {
+                buffer.fill(0, len, 0);
+                Ok(buffer)
+            }
+            None => self.alloc_fresh(len, align, purpose),
+        }
+    }
+
+    /// Memory that the device has never been told about, so that it may be lent as slices.
+    pub(crate) fn alloc_fresh(
+        &self,
+        len: usize,
+        align: usize,
+        purpose: &'static str,
+    ) -> Result<DmaBuf, Error> {
+        let mut regions = self.0.regions();
+        loop {
+            for region in regions.iter_mut() {
+                if let Some(offset) = region.extents.take_fresh(whole_pages(len), align) {
+                    return Ok(self.buffer(region, offset, len));
+                }
+            }
+            self.0.grow(&mut regions, whole_pages(len), purpose)?;
+        }
+    }
+
+    fn buffer(&self, region: &Region, offset: usize, len: usize) -> DmaBuf {
+        DmaBuf {
+            memory: Arc::clone(&region.memory),
+            space: Arc::downgrade(&self.0),
+            offset,
+            len,
+            iova: region.iova + offset as u64,
+        }
+    }
+}
+
+impl fmt::Debug for DmaSpace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DmaSpace({:?}, {:?})", self.0.id, self.0.backing)
+    }
+}
+
+/// Saturates, so that an absurd size fails in the allocator with a message.
+fn whole_pages(len: usize) -> usize {
+    len.max(1)
+        .checked_next_multiple_of(PAGE_SIZE)
+        .unwrap_or(usize::MAX)
+}
+
+impl Shared {
+    fn regions(&self) -> MutexGuard<'_, Vec<Region>> {
+        self.regions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn give_back(&self, buffer: &DmaBuf) {
+        let mut regions = self.regions();
+        let is_home = |region: &&mut Region| Arc::ptr_eq(&region.memory, &buffer.memory);
+        if let Some(region) = regions.iter_mut().find(is_home) {
+            let end = buffer.offset + whole_pages(buffer.len);
+            region.extents.give_back(buffer.offset, end);
+        }
+    }
+
+    fn grow(
+        &self,
+        regions: &mut Vec<Region>,
+        len: usize,
+        purpose: &'static str,
+    ) -> Result<(), Error> {
+        let len = len.checked_next_multiple_of(SMALL_HUGEPAGE).unwrap_or(len);
+        let after = regions
+            .last()
+            .map_or(FIRST_IOVA, |last| last.iova + last.memory.len() as u64);
+        // First, so that no size beyond the address space reaches the arithmetic below.
+        self.place(after, len, purpose)?;
+        let memory = Arc::new(match self.backing {
+            Backing::Huge { node } => hugepages(len, node, purpose)?,
+            Backing::Ordinary => Mapping::anonymous(len).map_err(|reason| Error::Memory {
+                purpose,
+                needed: len.into(),
+                reason,
+            })?,
+        });
+        let len = memory.len();
+        let iova = self.place(after, len, purpose)?;
+        self.iommu.map(iova, &memory).map_err(|reason| Error::Map {
+            purpose,
+            len: len.into(),
+            iova,
+            reason,
+        })?;
+        regions.push(Region {
+            memory,
+            iova,
+            extents: Extents::new(len),
+        });
+        Ok(())
+    }
+
+    /// The first aligned address from `after` on where `len` bytes fit one of the IOMMU's ranges.
+    fn place(&self, after: u64, len: usize, purpose: &'static str) -> Result<u64, Error> {
+        let ranges = self.iommu.ranges();
+        let found = ranges.iter().find_map(|range| {
+            let start = after
+                .max(*range.start())
+                .checked_next_multiple_of(SMALL_HUGEPAGE as u64)?;
+            (start.checked_add(len as u64)? - 1 <= *range.end()).then_some(start)
+        });
+        found.ok_or_else(|| Error::AddressSpace {
+            purpose,
+            len: len.into(),
+            ranges: format!("{ranges:x?}"),
+        })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        for region in self.regions().iter() {
+            self.iommu.unmap(region.iova, region.memory.len());
+        }
+    }
+}
+
+fn hugepages(len: usize, node: Option<u32>, purpose: &'static str) -> Result<Mapping, Error> {
+    let of_size = |page: usize| Mapping::huge(len.next_multiple_of(page), page, node);
+    of_size(SMALL_HUGEPAGE).or_else(|reason| {
+        of_size(LARGE_HUGEPAGE).map_err(|_| shortage(len, node.unwrap_or(0), purpose, reason))
+    })
+}
+
+fn shortage(len: usize, node: u32, purpose: &'static str, reason: io::Error) -> Error {
+    let bytes_in = |file: &str| {
+        let kib = SMALL_HUGEPAGE >> 10;
+        let path =
+            format!("/sys/devices/system/node/node{node}/hugepages/hugepages-{kib}kB/{file}");
+        let pages = fs::read_to_string(path)
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        pages.unwrap_or(0usize) * SMALL_HUGEPAGE
+    };
+    let free = bytes_in("free_hugepages");
+    let shortfall = len.saturating_sub(free);
+    Error::Hugepages {
+        purpose,
+        node,
+        needed: len.into(),
+        free: free.into(),
+        shortfall: shortfall.into(),
+        wanted: (bytes_in("nr_hugepages") + shortfall).into(),
+        reason,
+    }
+}
