@@ -4,4 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod hwrm;
+pub mod l2;
 pub mod layout;
+pub mod regs;
