@@ -7,4 +7,5 @@
 pub mod hwrm;
 pub mod l2;
 pub mod layout;
+pub mod rcfw;
 pub mod regs;
