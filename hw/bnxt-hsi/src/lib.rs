@@ -4,8 +4,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cqe;
+pub mod doorbell;
 pub mod hwrm;
 pub mod l2;
 pub mod layout;
 pub mod rcfw;
 pub mod regs;
+pub mod wqe;
