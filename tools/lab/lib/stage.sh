@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# The stage: a copy of the lab's scripts and of our binaries, which a guest sees as /lab.
+
+begin_stage() {
+  STAGE=$LOGS/stage
+  rm -rf "$STAGE"
+  mkdir -p "$STAGE/bin"
+  cp -r "$LAB"/{guest,lib,suites} "$STAGE/"
+  cp "$REPO/hugepage-setup.sh" "$STAGE/bin/"
+}
+
+# use_tools NAME...: builds those commands in release, and puts them on the checks' PATH.
+use_tools() { stage_built --bin "$TARGET/release" "$@"; }
+
+# use_examples NAME...: the same for programs in pmd/examples.
+use_examples() { stage_built --example "$TARGET/release/examples" "$@"; }
+
+use_all_tools() {
+  local commands=("$REPO"/tools/src/bin/*)
+  [[ ! -e ${commands[0]} ]] || use_tools "${commands[@]##*/}"
+}
+
+# stage_built CARGO_FLAG FOLDER NAME...
+stage_built() {
+  local flag=$1 folder=$2 name missing=()
+  shift 2
+  for name; do [[ -e $STAGE/bin/$name ]] || missing+=("$name"); done
+  ((${#missing[@]})) || return 0
+  if $BUILD; then
+    note "building ${missing[*]}"
+    (cd "$REPO" && cargo build --quiet --release --locked --workspace "${missing[@]/#/$flag=}")
+  fi
+  cp "${missing[@]/#/$folder/}" "$STAGE/bin/"
+}
