@@ -1,5 +1,30 @@
 //! Counters, traces, QP dumps and the control socket that serves them.
 //!
+//! Each polling core and the control thread write to a [`Probe`] of their own, without locks. The
+//! control thread also publishes slower facts to the [`Hub`]. Readers use the hub alone, so they
+//! get answers whatever state the device and its threads are in.
+//!
 //! Internal to bnxt-pmd: this interface may change in any release.
 
 #![forbid(unsafe_code)]
+
+mod completion;
+mod counters;
+pub mod dump;
+mod encoding;
+mod hub;
+mod ping;
+mod probe;
+mod stats;
+mod status;
+
+pub use completion::{Class, CompletionStatus, Direction};
+pub use counters::{Counter, DropReason, Gauge};
+pub use dump::{DumpLevel, Field, MrRecord, QpRecord, QueueRecord};
+pub use hub::Hub;
+pub use ping::{PingOutcome, PingRequest};
+pub use probe::{CapturedPacket, Failure, Probe, TraceClasses, TraceRecord};
+pub use stats::{
+    Buffers, CacheDomain, CacheOccupancy, Completions, CoreStats, RETRANSMISSIONS, Stats, Tally,
+};
+pub use status::{Layer, Neighbour, State, Status};
