@@ -15,3 +15,10 @@ pub(crate) mod time {
         humantime::parse_rfc3339(&String::deserialize(input)?).map_err(D::Error::custom)
     }
 }
+
+/// `value` as JSON and a newline.
+pub(crate) fn json_line(value: &impl serde::Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(value).expect("all our maps have text keys");
+    line.push(b'\n');
+    line
+}

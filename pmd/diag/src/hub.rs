@@ -1,8 +1,8 @@
 //! Where everything that can be asked about an instance is kept.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
@@ -21,6 +21,7 @@ pub struct Hub {
     started: Instant,
     heartbeat_ms: AtomicU64,
     pub(crate) trace_overruns: AtomicU64,
+    pub(crate) capture_taken: AtomicBool,
     probes: Mutex<Probes>,
     facts: Mutex<Facts>,
     dumps: Mutex<dump::Ring>,
@@ -30,6 +31,18 @@ pub struct Hub {
 struct Probes {
     slots: Vec<Arc<Slot>>,
     classes: TraceClasses,
+    /// What each client that is tracing has asked for besides.
+    leases: Vec<TraceClasses>,
+}
+
+impl Probes {
+    fn apply_classes(&self) {
+        let leases = self.leases.iter().copied();
+        let classes = leases.fold(self.classes, TraceClasses::union);
+        for slot in &self.slots {
+            slot.trace_classes.store(classes.bits(), Relaxed);
+        }
+    }
 }
 
 /// What the control thread last published.
@@ -53,9 +66,11 @@ impl Hub {
             started: Instant::now(),
             heartbeat_ms: AtomicU64::new(0),
             trace_overruns: AtomicU64::new(0),
+            capture_taken: AtomicBool::new(false),
             probes: Mutex::new(Probes {
                 slots: Vec::new(),
                 classes: TraceClasses::ERRORS,
+                leases: Vec::new(),
             }),
             facts: Mutex::default(),
             dumps: Mutex::default(),
@@ -80,8 +95,8 @@ impl Hub {
             if let Some(probe) = slots.find_map(Slot::claim) {
                 return probe;
             }
-            let slot = Arc::new(Slot::new(core, probes.classes));
-            probes.slots.push(slot);
+            probes.slots.push(Arc::new(Slot::new(core)));
+            probes.apply_classes();
         }
     }
 
@@ -90,16 +105,28 @@ impl Hub {
         lock(&self.probes).slots.clone()
     }
 
-    /// Switches exactly these trace classes on, in every probe.
+    /// Chooses the trace classes that are on when no client asks for more.
     pub fn set_trace_classes(&self, classes: TraceClasses) {
         let mut probes = lock(&self.probes);
         probes.classes = classes;
-        for slot in &probes.slots {
-            slot.trace_classes.store(classes.bits(), Relaxed);
-        }
+        probes.apply_classes();
     }
 
-    /// The trace classes that are on.
+    pub(crate) fn lease_trace_classes(&self, classes: TraceClasses) {
+        let mut probes = lock(&self.probes);
+        probes.leases.push(classes);
+        probes.apply_classes();
+    }
+
+    pub(crate) fn return_trace_classes(&self, classes: TraceClasses) {
+        let mut probes = lock(&self.probes);
+        if let Some(index) = probes.leases.iter().position(|&lease| lease == classes) {
+            probes.leases.swap_remove(index);
+        }
+        probes.apply_classes();
+    }
+
+    /// The trace classes that are on when no client asks for more.
     pub fn trace_classes(&self) -> TraceClasses {
         lock(&self.probes).classes
     }

@@ -9,18 +9,25 @@
 #![forbid(unsafe_code)]
 
 mod completion;
+pub mod control;
 mod counters;
 pub mod dump;
 mod encoding;
+mod error;
 mod hub;
+mod lock;
+pub mod metrics;
 mod ping;
 mod probe;
+mod serve;
 mod stats;
 mod status;
+mod worker;
 
 pub use completion::{Class, CompletionStatus, Direction};
 pub use counters::{Counter, DropReason, Gauge};
 pub use dump::{DumpLevel, Field, MrRecord, QpRecord, QueueRecord};
+pub use error::Error;
 pub use hub::Hub;
 pub use ping::{PingOutcome, PingRequest};
 pub use probe::{CapturedPacket, Failure, Probe, TraceClasses, TraceRecord};

@@ -26,8 +26,6 @@ pub enum PingOutcome {
     Reply(Duration),
     /// It could not be sent, for this reason.
     Failed(String),
-    /// No reply came in time. The server decides this by itself.
-    Timeout,
 }
 
 enum Stage {

@@ -40,9 +40,9 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    pub(crate) fn new(core: Option<usize>, classes: TraceClasses) -> Self {
+    pub(crate) fn new(core: Option<usize>) -> Self {
         Self {
-            trace_classes: AtomicU8::new(classes.bits()),
+            trace_classes: AtomicU8::new(TraceClasses::NONE.bits()),
             capturing: AtomicBool::new(false),
             completions: [const { AtomicU64::new(0) }; _],
             gauges: [const { AtomicU64::new(0) }; _],
@@ -175,3 +175,6 @@ fn wall_clock() -> u64 {
     let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     elapsed.as_nanos() as u64
 }
+
+#[cfg(test)]
+mod tests;

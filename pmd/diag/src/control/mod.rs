@@ -1,0 +1,17 @@
+//! The control socket: its protocol, server and client.
+
+mod client;
+mod paths;
+mod protocol;
+mod server;
+mod session;
+
+pub use client::Client;
+pub use paths::{default_path, find_instance};
+pub use protocol::{CaptureBatch, MAX_SNAP_LEN, TraceBatch, VERSION};
+pub use server::{Listener, Server};
+
+pub use crate::serve::{CLIENT_TIMEOUT, MAX_CLIENTS, MAX_REQUEST};
+
+#[cfg(test)]
+mod tests;

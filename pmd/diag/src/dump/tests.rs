@@ -1,0 +1,164 @@
+use std::fs;
+use std::path::Path;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::file::Store;
+use super::*;
+use crate::{CompletionStatus, Error, Hub};
+
+const VERSION_1: &str = include_str!("../../tests/fixtures/version-1/qp-dumps.jsonl");
+
+fn qp(qpn: u32, status: CompletionStatus) -> QpRecord {
+    QpRecord {
+        qpn,
+        status,
+        ..QpRecord::default()
+    }
+}
+
+fn failed(qpn: u32) -> QpRecord {
+    qp(qpn, CompletionStatus::RetryExcErr)
+}
+
+fn qpns(dump: &Dump) -> Vec<u32> {
+    dump.entries.iter().map(|entry| entry.qpn).collect()
+}
+
+fn directory_with(contents: impl AsRef<[u8]>) -> TempDir {
+    let directory = TempDir::new().unwrap();
+    fs::write(directory.path().join(FILE_NAME), contents).unwrap();
+    directory
+}
+
+fn run_and_record(directory: &Path, qpn: u32) {
+    let hub = Hub::new();
+    let _writer = FileWriter::start(hub.clone(), directory).unwrap();
+    hub.record_qp(failed(qpn));
+}
+
+#[test]
+fn the_level_chooses_what_is_kept() {
+    let levels = [
+        (DumpLevel::None, vec![], 0),
+        (DumpLevel::Err, vec![3], 0),
+        (DumpLevel::All, vec![1, 2, 3], 1),
+    ];
+    assert_eq!(Hub::new().dump_level(), DumpLevel::Err);
+    for (level, kept, regions) in levels {
+        let hub = Hub::new();
+        hub.set_dump_level(level);
+        hub.record_qp(qp(1, CompletionStatus::Success));
+        hub.record_qp(qp(2, CompletionStatus::WrFlushErr));
+        hub.record_qp(failed(3));
+        hub.record_mr("mr", 1, 2, 4096);
+        assert_eq!(qpns(&hub.dump()), kept);
+        assert_eq!(hub.dump().memory_regions.len(), regions);
+    }
+}
+
+#[test]
+fn copies_of_queues_are_bounded() {
+    let hub = Hub::new();
+    let mut record = failed(1);
+    record.queues.push(QueueRecord {
+        entries: vec![0; 1 << 20],
+        ..QueueRecord::default()
+    });
+    hub.record_qp(record);
+    assert_eq!(
+        hub.dump().entries[0].queues[0].entries.len(),
+        MAX_QUEUE_BYTES
+    );
+}
+
+#[test]
+fn a_version_1_file_stays_readable() {
+    let stored = read_file(directory_with(VERSION_1).path()).unwrap();
+    assert_eq!((stored.dump.overwritten, stored.damaged), (5, 0));
+    let record = &stored.dump.entries[0];
+    assert_eq!((record.qpn, record.dest_qpn, record.flushed), (18, 7, 3));
+    assert_eq!(record.peer, Some([192, 0, 2, 2].into()));
+    assert_eq!(record.status, CompletionStatus::RetryExcErr);
+    assert_eq!(record.wqe[0], Field::text("wqe_type", "send"));
+    assert_eq!(record.cqe[1], Field::number("status", 10));
+    assert_eq!(record.queues[0].entries[..4], [0, 1, 3, 0]);
+    assert_eq!(stored.dump.memory_regions[0].size, 65536);
+}
+
+#[test]
+fn a_torn_last_record_is_skipped_and_the_next_run_carries_on() {
+    let last_line = VERSION_1.trim_end().rfind('\n').unwrap() + 1;
+    for cut in [last_line + 1, last_line + 40, VERSION_1.len() - 2] {
+        let directory = directory_with(&VERSION_1[..cut]);
+        let stored = read_file(directory.path()).unwrap();
+        assert_eq!((qpns(&stored.dump), stored.damaged), (vec![18], 1));
+
+        run_and_record(directory.path(), 99);
+        let stored = read_file(directory.path()).unwrap();
+        assert_eq!((qpns(&stored.dump), stored.damaged), (vec![18, 99], 0));
+    }
+}
+
+#[test]
+fn row_25_the_file_stays_bounded_and_counts_what_it_loses() {
+    const LIMIT: usize = 64 << 10;
+    let directory = TempDir::new().unwrap();
+    let (hub, mut next) = (Hub::new(), 0);
+    let mut store = Store::open(directory.path(), LIMIT).unwrap();
+    for burst in [0..10, 10..1500, 1500..1600] {
+        burst.clone().for_each(|qpn| hub.record_qp(failed(qpn)));
+        store.catch_up(&hub, &mut next).unwrap();
+        let size = fs::metadata(directory.path().join(FILE_NAME))
+            .unwrap()
+            .len();
+        assert!(size <= LIMIT as u64);
+        let dump = read_file(directory.path()).unwrap().dump;
+        assert!(dump.entries.len() >= 10);
+        assert_eq!(
+            qpns(&dump),
+            Vec::from_iter(dump.overwritten as u32..burst.end)
+        );
+    }
+}
+
+#[test]
+fn a_newer_or_foreign_file_is_refused_and_left_alone() {
+    let newer = VERSION_1.replacen(r#""version":1"#, r#""version":2"#, 1);
+    for (contents, message) in [(&*newer, "version 2"), ("notes\n", "not a QP dump")] {
+        let directory = directory_with(contents);
+        let read = read_file(directory.path()).unwrap_err();
+        let written = FileWriter::start(Hub::new(), directory.path()).unwrap_err();
+        assert!(
+            [read, written]
+                .iter()
+                .all(|e| e.to_string().contains(message))
+        );
+        let after = fs::read_to_string(directory.path().join(FILE_NAME));
+        assert_eq!(after.unwrap(), contents);
+    }
+}
+
+#[test]
+fn two_instances_cannot_share_a_state_directory() {
+    let directory = TempDir::new().unwrap();
+    let _first = FileWriter::start(Hub::new(), directory.path()).unwrap();
+    let second = FileWriter::start(Hub::new(), directory.path());
+    assert!(matches!(second, Err(Error::InUse { .. })));
+}
+
+proptest! {
+    #[test]
+    fn damage_costs_only_the_lines_that_it_touches(at in 0..VERSION_1.len(), byte: u8) {
+        let mut contents = VERSION_1.as_bytes().to_vec();
+        contents[at] = byte;
+        let stored = read_file(directory_with(contents).path());
+        let line = VERSION_1[..at].matches('\n').count();
+        if line > 0 {
+            let dump = stored.unwrap().dump;
+            prop_assert!(line != 1 || dump.memory_regions.len() == 1);
+            prop_assert!(line != 3 || qpns(&dump) == [18]);
+        }
+    }
+}
