@@ -1,0 +1,162 @@
+//! What a send queue can be asked to do, and the header that asks it.
+
+use bnxt_hsi::wqe::{self, RESERVED_LKEY, SLOT_SIZE, kind};
+
+/// Local memory for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Where it starts, in the terms of `key`.
+    pub address: u64,
+    /// Its size in bytes.
+    pub len: u32,
+    /// The local key of its region.
+    pub key: u32,
+}
+
+impl Segment {
+    /// Memory named by its bus address, which needs no region.
+    #[inline(always)]
+    pub fn at(iova: u64, len: u32) -> Self {
+        Self {
+            address: iova,
+            len,
+            key: RESERVED_LKEY,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn entry(self) -> wqe::Sge {
+        wqe::Sge {
+            address: self.address.into(),
+            lkey: self.key.into(),
+            length: self.len.into(),
+        }
+    }
+}
+
+/// Memory of the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// Where it starts, in the terms of `key`.
+    pub address: u64,
+    /// The remote key of its region.
+    pub key: u32,
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    /// The id of the host's address handle.
+    pub ah_id: u32,
+    /// The QP on that host.
+    pub qpn: u32,
+    /// That QP's Q_Key.
+    pub qkey: u32,
+}
+
+/// What a request does. All but `Datagram` are for RC QPs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are those of the verbs")]
+pub enum Operation {
+    Send,
+    Datagram(Destination),
+    Write(Remote),
+    Read(Remote),
+    FetchAdd {
+        target: Remote,
+        add: u64,
+    },
+    CompareSwap {
+        target: Remote,
+        compare: u64,
+        swap: u64,
+    },
+}
+
+/// A request for a send queue, without its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// What to do.
+    pub operation: Operation,
+    /// A word for the peer's completion. Sends and writes can carry one.
+    pub immediate: Option<u32>,
+    /// Bits of [`wqe::flags`], other than `INLINE`.
+    pub flags: u8,
+}
+
+impl Request {
+    /// An unsignalled request with no immediate.
+    #[inline(always)]
+    pub const fn new(operation: Operation) -> Self {
+        Self {
+            operation,
+            immediate: None,
+            flags: 0,
+        }
+    }
+
+    /// Its [`wqe::kind`].
+    #[inline(always)]
+    pub const fn kind(&self) -> u8 {
+        match (self.operation, self.immediate) {
+            (Operation::Send | Operation::Datagram(_), None) => kind::SEND,
+            (Operation::Send | Operation::Datagram(_), Some(_)) => kind::SEND_WITH_IMMEDIATE,
+            (Operation::Write(_), None) => kind::WRITE,
+            (Operation::Write(_), Some(_)) => kind::WRITE_WITH_IMMEDIATE,
+            (Operation::Read(_), _) => kind::READ,
+            (Operation::FetchAdd { .. }, _) => kind::FETCH_AND_ADD,
+            (Operation::CompareSwap { .. }, _) => kind::COMPARE_AND_SWAP,
+        }
+    }
+
+    /// The header's two slots, for a WQE of `wqe_size` slots that moves `length` bytes.
+    #[inline(always)]
+    pub(super) fn header(&self, wqe_size: u8, length: u32) -> [[u8; SLOT_SIZE]; 2] {
+        let (wqe_type, flags) = (self.kind(), self.flags);
+        let immediate = self.immediate.unwrap_or(0).into();
+        let send = wqe::Send {
+            wqe_type,
+            flags,
+            wqe_size,
+            immediate,
+            length: length.into(),
+            ..Default::default()
+        };
+        let atomic = |target: Remote, compare: u64, swap: u64| wqe::Atomic {
+            wqe_type,
+            flags,
+            wqe_size,
+            rkey: target.key.into(),
+            remote_address: target.address.into(),
+            swap: swap.into(),
+            compare: compare.into(),
+            ..Default::default()
+        };
+        match self.operation {
+            Operation::Send => zerocopy::transmute!(send),
+            Operation::Datagram(to) => zerocopy::transmute!(wqe::Send {
+                qkey: to.qkey.into(),
+                dest_qpn: (to.qpn & wqe::QPN_MASK).into(),
+                ah_id: (to.ah_id & wqe::AH_MASK).into(),
+                ..send
+            }),
+            Operation::Write(remote) | Operation::Read(remote) => zerocopy::transmute!(wqe::Rdma {
+                wqe_type,
+                flags,
+                wqe_size,
+                immediate,
+                length: length.into(),
+                remote_address: remote.address.into(),
+                rkey: remote.key.into(),
+                ..Default::default()
+            }),
+            // Linux's kernel driver and its library put the addend in different fields.
+            Operation::FetchAdd { target, add } => zerocopy::transmute!(atomic(target, add, add)),
+            Operation::CompareSwap {
+                target,
+                compare,
+                swap,
+            } => zerocopy::transmute!(atomic(target, compare, swap)),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Ring memory, addressed by free-running byte positions.
+//!
+//! Every access masks its position into the ring, so none needs a bounds check and none can leave
+//! it, whatever the position. No reference into the memory is formed, except to an atomic.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bnxt_dma::{DmaBuf, DmaSpace, Error, PAGE_SIZE};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::{PageList, PageUse, RingAddress};
+
+/// A ring's memory with its page list.
+#[derive(Debug)]
+pub(super) struct RingMemory {
+    buffer: Arc<DmaBuf>,
+    pages: PageList,
+}
+
+impl RingMemory {
+    /// Zeroed memory, listed in 4 KiB pages as Linux lists it.
+    pub(super) fn new(dma: &DmaSpace, len: usize, purpose: &'static str) -> Result<Self, Error> {
+        let buffer = dma.alloc(len, purpose)?;
+        match PageList::build(dma, buffer.iova(), len, PAGE_SIZE.ilog2(), PageUse::Ring, 0) {
+            Ok(pages) => Ok(Self {
+                buffer: Arc::new(buffer),
+                pages,
+            }),
+            Err(error) => {
+                buffer.release();
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) fn address(&self) -> RingAddress {
+        self.pages.address()
+    }
+
+    /// The ring of `len` bytes at `offset`. Both sizes are powers of two.
+    pub(super) fn ring<const UNIT: usize>(&self, offset: usize, len: usize) -> Ring<UNIT> {
+        const { assert!(UNIT.is_power_of_two() && UNIT >= size_of::<u64>()) };
+        assert!(len.is_power_of_two() && len >= UNIT && offset.is_multiple_of(UNIT));
+        assert!(len <= self.buffer.len() && offset <= self.buffer.len() - len);
+        Ring {
+            base: self.buffer.as_ptr().wrapping_add(offset),
+            mask: len - UNIT,
+            _buffer: Arc::clone(&self.buffer),
+        }
+    }
+
+    /// Lets the memory be used again. Its rings must have been dropped.
+    pub(super) fn release(self) {
+        self.pages.release();
+        if let Some(buffer) = Arc::into_inner(self.buffer) {
+            buffer.release();
+        }
+    }
+}
+
+/// A circle of units of `UNIT` bytes. A position is rounded down to its unit.
+#[derive(Debug)]
+pub(super) struct Ring<const UNIT: usize> {
+    /// Aligned to 8, with `mask + UNIT` bytes of `_buffer` behind it.
+    base: *mut u8,
+    /// A multiple of `UNIT`.
+    mask: usize,
+    _buffer: Arc<DmaBuf>,
+}
+
+// SAFETY: the pointer is into memory that `_buffer` keeps mapped, on whichever thread.
+unsafe impl<const UNIT: usize> Send for Ring<UNIT> {}
+
+impl<const UNIT: usize> Ring<UNIT> {
+    /// The size in bytes.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.mask + UNIT
+    }
+
+    /// Where `position` lies in the ring.
+    #[inline(always)]
+    pub(super) fn offset(&self, position: usize) -> usize {
+        position & self.mask
+    }
+
+    #[inline(always)]
+    fn field<T, const AT: usize>(&self, position: usize) -> *mut T {
+        const { assert!(AT + size_of::<T>() <= UNIT) };
+        self.base.wrapping_add(self.offset(position) + AT).cast()
+    }
+
+    /// Stores `value` at byte `AT` of a unit. The doorbell that follows publishes it.
+    #[inline(always)]
+    pub(super) fn write<const AT: usize, T: IntoBytes + Immutable>(
+        &mut self,
+        position: usize,
+        value: T,
+    ) {
+        // SAFETY: the field is inside one unit of the ring, to which no reference exists.
+        unsafe { self.field::<T, AT>(position).write_unaligned(value) }
+    }
+
+    /// Copies out the value at byte `AT` of a unit.
+    #[inline(always)]
+    pub(super) fn read<const AT: usize, T: FromBytes>(&self, position: usize) -> T {
+        // SAFETY: the field is inside one unit of the ring, and any bytes make a `T`.
+        unsafe { self.field::<T, AT>(position).read_unaligned() }
+    }
+
+    /// Reads, in one access, a word that the card may be writing.
+    #[inline(always)]
+    pub(super) fn load<const AT: usize>(&self, position: usize) -> u64 {
+        const { assert!(AT.is_multiple_of(size_of::<u64>())) };
+        // SAFETY: the word is inside the ring and aligned, and an atomic may change at any time.
+        let word = unsafe { &*self.field::<AtomicU64, AT>(position) };
+        u64::from_le(word.load(Ordering::Relaxed))
+    }
+
+    /// Fills `into` with whole units, from `position` on.
+    pub(super) fn copy_out(&self, position: usize, into: &mut [u8]) {
+        for (index, unit) in into.as_chunks_mut::<UNIT>().0.iter_mut().enumerate() {
+            *unit = self.read::<0, _>(position.wrapping_add(index * UNIT));
+        }
+    }
+}
+
+/// Keeps later reads of DMA memory from being done before earlier ones.
+#[inline(always)]
+pub(super) fn read_barrier() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier has no other effect. The card is outside the inner shareable domain.
+    unsafe {
+        std::arch::asm!("dmb oshld", options(nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    std::sync::atomic::fence(Ordering::Acquire);
+}

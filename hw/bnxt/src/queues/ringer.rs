@@ -1,0 +1,142 @@
+//! Ringing doorbells without flooding the card's doorbell FIFO.
+
+use bnxt_hsi::doorbell::{Doorbell, EPOCH, Kind};
+use bnxt_vfio::{Bar, DoorbellRegister};
+
+/// Doorbells between two looks at a FIFO that is keeping up; Linux looks as often.
+const CALM_INTERVAL: u32 = 512;
+/// The FIFO level above which ringing waits, as in Linux.
+const THRESHOLD: u32 = 250;
+/// The most looks that one doorbell waits for. Then it is rung anyway.
+const MAX_LOOKS: u32 = 32;
+/// The longest pause between two looks, in spins.
+const MAX_PAUSE: u32 = 256;
+
+/// Where a card that wants its doorbells paced shows the room in their FIFO.
+#[derive(Clone, Debug)]
+pub struct Pacing {
+    /// The BAR with the register.
+    pub bar: Bar,
+    /// The register's offset in it.
+    pub offset: usize,
+    /// The entries that the FIFO holds.
+    pub depth: u32,
+    /// The register's bits that count free entries.
+    pub room_mask: u32,
+    /// Where those bits start.
+    pub room_shift: u32,
+}
+
+impl Pacing {
+    /// The entries in the FIFO. A card that is gone reads as all ones, and so as empty.
+    pub fn level(&self) -> u32 {
+        let room = (self.bar.read32(self.offset) & self.room_mask).unbounded_shr(self.room_shift);
+        self.depth.saturating_sub(room)
+    }
+
+    /// Waits, with a bound, for the FIFO to drain. Returns whether it had to.
+    fn wait(&self) -> bool {
+        let mut looks = 0;
+        while looks < MAX_LOOKS && self.level() > THRESHOLD {
+            (0..(1 << looks).min(MAX_PAUSE.into())).for_each(|_: u64| std::hint::spin_loop());
+            looks += 1;
+        }
+        looks > 0
+    }
+}
+
+/// One thread's doorbell register, for all of its queues.
+#[derive(Debug)]
+pub struct Ringer {
+    register: DoorbellRegister,
+    /// Doorbells until the next look at the FIFO.
+    countdown: u32,
+    interval: u32,
+    pacing: Option<Pacing>,
+    waits: u64,
+}
+
+impl Ringer {
+    /// Rings `register`, paced if the card asks for it.
+    pub fn new(register: DoorbellRegister, pacing: Option<Pacing>) -> Self {
+        Self {
+            register,
+            countdown: 1,
+            interval: CALM_INTERVAL,
+            pacing,
+            waits: 0,
+        }
+    }
+
+    /// Publishes all earlier writes to rings, and rings.
+    #[inline(always)]
+    pub fn ring(&mut self, doorbell: Doorbell) {
+        self.countdown -= 1;
+        if self.countdown == 0 {
+            self.pace();
+        }
+        self.register.ring(doorbell.0);
+    }
+
+    /// How many doorbells have had to wait for the FIFO.
+    pub fn waits(&self) -> u64 {
+        self.waits
+    }
+
+    /// Congestion makes every doorbell look first; calm doubles the interval back.
+    #[cold]
+    #[inline(never)]
+    fn pace(&mut self) {
+        if self.pacing.as_ref().is_some_and(Pacing::wait) {
+            self.waits += 1;
+            self.interval = 1;
+        } else {
+            self.interval = (self.interval * 2).min(CALM_INTERVAL);
+        }
+        self.countdown = self.interval;
+    }
+}
+
+/// Turns one ring's free-running count into its doorbell.
+#[derive(Debug)]
+pub(super) struct Bell {
+    at_zero: Doorbell,
+    /// The ring's size, a power of two.
+    size: u32,
+    /// Moves the count's bit `size` to the epoch's place.
+    to_epoch: u32,
+}
+
+impl Bell {
+    pub(super) fn new(kind: Kind, size: u32) -> Self {
+        Self {
+            at_zero: Doorbell::roce(kind, 0),
+            size,
+            to_epoch: EPOCH as u32 / size,
+        }
+    }
+
+    pub(super) fn set_id(&mut self, id: u32) {
+        self.at_zero = Doorbell::roce(self.at_zero.kind(), id);
+    }
+
+    pub(super) fn id(&self) -> u32 {
+        self.at_zero.xid()
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline(always)]
+    pub(super) fn index(&self, count: u32) -> u32 {
+        count & (self.size - 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn at(&self, count: u32) -> Doorbell {
+        let epoch = (count & self.size) * self.to_epoch;
+        Doorbell(self.at_zero.0 | u64::from(self.index(count) | epoch))
+    }
+}

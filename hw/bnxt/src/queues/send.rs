@@ -1,0 +1,330 @@
+//! The send queue, and the table from which the card retransmits.
+
+use bnxt_dma::DmaSpace;
+use bnxt_hsi::doorbell::Kind;
+use bnxt_hsi::wqe::{
+    HEADER_SLOTS, MsnSearch, PSN_MASK, PsnSearch, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS,
+    VARIABLE_MAX_SGES, VARIABLE_SLOT_ALIGN, flags,
+};
+
+use super::ring::{Ring, RingMemory};
+use super::ringer::Bell;
+use super::{
+    Format, Operation, Request, RingAddress, RingError, Ringer, Segment, Snapshot, WqeCopy,
+    WqeMode, check_size,
+};
+
+/// The slots of a WQE with one segment.
+const PLAIN_SLOTS: usize = HEADER_SLOTS + 1;
+/// WQEs that Linux keeps free in a static ring.
+const STATIC_RESERVE: u32 = 128;
+/// Slot numbers have 16 bits, of which all ones means "none".
+const MAX_SLOTS: u32 = 1 << 15;
+const FLAGS_OFFSET: usize = std::mem::offset_of!(bnxt_hsi::wqe::Send, flags);
+
+/// What a send queue must hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SendShape {
+    /// The most requests outstanding.
+    pub depth: u32,
+    /// The most bytes of inline data in each.
+    pub inline: u32,
+    /// Whether it is for an RC QP, which needs a retransmission table.
+    pub reliable: bool,
+}
+
+/// Where a WQE starts in its ring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position(u32);
+
+#[derive(Debug)]
+enum Table {
+    None,
+    Psn(Ring<{ size_of::<PsnSearch>() }>),
+    Msn(Ring<{ size_of::<MsnSearch>() }>),
+}
+
+/// A send queue.
+///
+/// Requests are numbered from 0 as they are posted. The ring has room for `depth` of the largest,
+/// so counting requests is enough to know when it is full.
+#[derive(Debug)]
+pub struct SendRing {
+    slots: Ring<SLOT_SIZE>,
+    table: Table,
+    /// The bytes posted, free-running.
+    position: usize,
+    posted: u32,
+    /// The number that may not be posted yet: `depth` beyond the oldest outstanding request.
+    full_at: u32,
+    depth: u32,
+    /// The least bytes that a WQE with one segment takes.
+    plain_step: usize,
+    /// The logarithm of the bytes that the doorbell counts as one.
+    unit_shift: u32,
+    psn: u32,
+    mtu: u32,
+    bell: Bell,
+    mode: WqeMode,
+    data_slots: usize,
+    memory: RingMemory,
+}
+
+impl SendRing {
+    /// Allocates an empty ring.
+    pub fn new(dma: &DmaSpace, format: Format, shape: SendShape) -> Result<Self, RingError> {
+        let mode = format.wqe_mode;
+        check_size("the inline size", shape.inline, 0, Self::inline_limit(mode))?;
+        let (data_slots, reserve, unit_slots, plain_slots) = match mode {
+            WqeMode::Static => (STATIC_MAX_SGES, STATIC_RESERVE, STATIC_SLOTS, STATIC_SLOTS),
+            WqeMode::Variable => {
+                let inline_slots = (shape.inline as usize).div_ceil(SLOT_SIZE);
+                (inline_slots.max(1), 0, 1, PLAIN_SLOTS)
+            }
+        };
+        let wqe_slots = (HEADER_SLOTS + data_slots) as u32;
+        // One more stays free, so that a full ring does not look empty.
+        let most = MAX_SLOTS / wqe_slots - reserve - 1;
+        check_size("the send queue depth", shape.depth, 1, most)?;
+        let slots = ((shape.depth + reserve + 1) * wqe_slots).next_power_of_two() as usize;
+        let slots = slots.max(VARIABLE_SLOT_ALIGN);
+
+        let (len, size) = (slots * SLOT_SIZE, slots / unit_slots);
+        let table_len = match (shape.reliable, format.msn_table, mode) {
+            (false, ..) => 0,
+            (true, false, _) => size * size_of::<PsnSearch>(),
+            (true, true, WqeMode::Static) => size * size_of::<MsnSearch>(),
+            (true, true, WqeMode::Variable) => size / 2 * size_of::<MsnSearch>(),
+        };
+        let memory = RingMemory::new(dma, len + table_len, "a send queue")?;
+        Ok(Self {
+            slots: memory.ring(0, len),
+            table: match (shape.reliable, format.msn_table) {
+                (false, _) => Table::None,
+                (true, false) => Table::Psn(memory.ring(len, table_len)),
+                (true, true) => Table::Msn(memory.ring(len, table_len)),
+            },
+            position: 0,
+            posted: 0,
+            full_at: shape.depth,
+            depth: shape.depth,
+            plain_step: plain_slots * SLOT_SIZE,
+            unit_shift: (unit_slots * SLOT_SIZE).ilog2(),
+            psn: 0,
+            mtu: u32::MAX,
+            bell: Bell::new(Kind::Sq, size as u32),
+            mode,
+            data_slots,
+            memory,
+        })
+    }
+
+    /// The most inline data that any ring in this mode takes.
+    pub const fn inline_limit(mode: WqeMode) -> u32 {
+        let slots = match mode {
+            WqeMode::Static => STATIC_MAX_SGES,
+            WqeMode::Variable => VARIABLE_MAX_SGES,
+        };
+        (slots * SLOT_SIZE) as u32
+    }
+
+    /// Its page list, for firmware.
+    pub fn address(&self) -> RingAddress {
+        self.memory.address()
+    }
+
+    /// Its size, for firmware: in WQEs if they are static, else in slots.
+    pub fn size(&self) -> u32 {
+        self.bell.size()
+    }
+
+    /// The scatter/gather entries that a WQE has room for, for firmware.
+    pub fn sges(&self) -> u32 {
+        self.data_slots as u32
+    }
+
+    /// The most inline data that a request may have.
+    #[inline]
+    pub fn max_inline(&self) -> usize {
+        self.data_slots * SLOT_SIZE
+    }
+
+    /// Names the QP that firmware made of it.
+    pub fn set_id(&mut self, qpn: u32) {
+        self.bell.set_id(qpn);
+    }
+
+    /// Gives an RC queue the first PSN and the path MTU in bytes, as firmware was told them.
+    pub fn connect(&mut self, psn: u32, mtu: u32) {
+        self.psn = psn & PSN_MASK;
+        self.mtu = mtu.max(1);
+    }
+
+    /// How many more requests fit.
+    #[inline(always)]
+    pub fn room(&self) -> u32 {
+        self.full_at.wrapping_sub(self.posted)
+    }
+
+    /// The number of the next request.
+    #[inline(always)]
+    pub fn posted(&self) -> u32 {
+        self.posted
+    }
+
+    /// The number of the oldest request that has not completed.
+    #[inline(always)]
+    pub fn oldest(&self) -> u32 {
+        self.full_at.wrapping_sub(self.depth)
+    }
+
+    /// How many requests have not completed.
+    #[inline(always)]
+    pub fn outstanding(&self) -> u32 {
+        self.depth - self.room()
+    }
+
+    /// Writes a request. The caller has checked [`room`](Self::room).
+    #[inline(always)]
+    pub fn post(&mut self, request: &Request, data: Segment) -> Position {
+        let start = self.position;
+        self.write_header(request, PLAIN_SLOTS, data.len);
+        let segment = start.wrapping_add(HEADER_SLOTS * SLOT_SIZE);
+        self.slots.write::<0, _>(segment, data.entry());
+        self.finish(request, self.plain_step, data.len)
+    }
+
+    /// Writes a send or a write with its data. The caller has checked [`room`](Self::room) and
+    /// [`max_inline`](Self::max_inline).
+    #[inline]
+    pub fn post_inline(&mut self, request: &Request, data: &[u8]) -> Position {
+        debug_assert!(data.len() <= self.max_inline());
+        let request = Request {
+            flags: request.flags | if data.is_empty() { 0 } else { flags::INLINE },
+            ..*request
+        };
+        let slots = HEADER_SLOTS + data.len().div_ceil(SLOT_SIZE);
+        self.write_header(&request, slots, data.len() as u32);
+        let mut at = self.position.wrapping_add(HEADER_SLOTS * SLOT_SIZE);
+        let (whole, rest) = data.as_chunks::<SLOT_SIZE>();
+        for slot in whole {
+            self.slots.write::<0, _>(at, *slot);
+            at = at.wrapping_add(SLOT_SIZE);
+        }
+        if !rest.is_empty() {
+            let mut slot = [0; SLOT_SIZE];
+            slot[..rest.len()].copy_from_slice(rest);
+            self.slots.write::<0, _>(at, slot);
+        }
+        let step = (slots * SLOT_SIZE).max(1 << self.unit_shift);
+        self.finish(&request, step, data.len() as u32)
+    }
+
+    #[inline(always)]
+    fn write_header(&mut self, request: &Request, slots: usize, len: u32) {
+        debug_assert!(self.room() > 0);
+        let [first, second] = request.header(slots as u8, len);
+        self.slots.write::<0, _>(self.position, first);
+        self.slots
+            .write::<0, _>(self.position.wrapping_add(SLOT_SIZE), second);
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, request: &Request, step: usize, len: u32) -> Position {
+        let start = self.slots.offset(self.position);
+        if !matches!(request.operation, Operation::Datagram(_)) {
+            self.fill_table(request.kind(), start, len);
+        }
+        self.position = self.position.wrapping_add(step);
+        self.posted = self.posted.wrapping_add(1);
+        Position(start as u32)
+    }
+
+    /// Records which PSNs the WQE at byte `start` takes. An empty message takes one.
+    #[inline(always)]
+    fn fill_table(&mut self, kind: u8, start: usize, len: u32) {
+        let first = self.psn;
+        let mut next = first + 1;
+        if len > self.mtu {
+            std::hint::cold_path();
+            next += (len - 1) >> self.mtu.trailing_zeros();
+        }
+        self.psn = next & PSN_MASK;
+        let slot = (start / SLOT_SIZE) as u16;
+        match &mut self.table {
+            Table::Msn(table) => {
+                let entry = MsnSearch::new(first, next, slot);
+                table.write::<0, _>(self.posted as usize * size_of::<MsnSearch>(), entry);
+            }
+            Table::Psn(table) => {
+                let entry = PsnSearch::new(kind, first, next, slot);
+                table.write::<0, _>((start >> self.unit_shift) * size_of::<PsnSearch>(), entry);
+            }
+            Table::None => {}
+        }
+    }
+
+    /// Asks for a CQE for a request that has not been rung yet.
+    #[inline(always)]
+    pub fn signal(&mut self, wqe: Position) {
+        let old: u8 = self.slots.read::<FLAGS_OFFSET, _>(wqe.0 as usize);
+        self.slots
+            .write::<FLAGS_OFFSET, _>(wqe.0 as usize, old | flags::SIGNAL);
+    }
+
+    /// Hands everything posted to the card.
+    #[inline(always)]
+    pub fn ring(&self, ringer: &mut Ringer) {
+        ringer.ring(self.bell.at((self.position >> self.unit_shift) as u32));
+    }
+
+    /// How many outstanding requests lie before a CQE's index, unless it is beyond them all.
+    #[inline(always)]
+    pub fn count_before(&self, consumer: u16) -> Option<u32> {
+        let count = self
+            .bell
+            .index(u32::from(consumer).wrapping_sub(self.oldest()));
+        (count <= self.outstanding()).then_some(count)
+    }
+
+    /// How many outstanding requests lie before the one that a failed CQE blames, if it blames
+    /// any. `position` tells where the request with a given number was posted.
+    pub fn count_before_failed(
+        &self,
+        consumer: u16,
+        position: impl Fn(u32) -> Position,
+    ) -> Option<u32> {
+        match self.mode {
+            WqeMode::Static => self.count_before(consumer)?.checked_sub(1),
+            WqeMode::Variable => (0..self.outstanding()).find(|&count| {
+                let start = position(self.oldest().wrapping_add(count)).0 as usize;
+                start / SLOT_SIZE == usize::from(consumer)
+            }),
+        }
+    }
+
+    /// Frees the `count` oldest requests.
+    #[inline(always)]
+    pub fn retire(&mut self, count: u32) {
+        debug_assert!(count <= self.outstanding());
+        self.full_at = self.full_at.wrapping_add(count);
+    }
+
+    /// A copy of the start of a WQE.
+    pub fn wqe(&self, wqe: Position) -> WqeCopy {
+        WqeCopy::of(&self.slots, wqe.0 as usize)
+    }
+
+    /// A copy of the ring around `oldest`, the first outstanding request if there is one.
+    pub fn snapshot(&self, oldest: Option<Position>) -> Snapshot {
+        let consumer = oldest.map_or(self.position, |wqe| wqe.0 as usize);
+        let stride = 1 << self.unit_shift;
+        Snapshot::of(&self.slots, self.address(), stride, self.position, consumer)
+    }
+
+    /// Lets its memory be used again, once firmware has destroyed the QP.
+    pub fn release(self) {
+        drop((self.slots, self.table));
+        self.memory.release();
+    }
+}
