@@ -1,0 +1,6 @@
+//! Managers that talk to each other on virtual time.
+
+mod exchanges;
+mod faults;
+mod network;
+mod properties;
