@@ -3,3 +3,7 @@
 //! Internal to bnxt-pmd: this interface may change in any release.
 
 #![forbid(unsafe_code)]
+
+pub mod ctl;
+pub mod interrupt;
+pub mod output;
