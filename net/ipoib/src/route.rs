@@ -29,12 +29,10 @@ pub enum Destination {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum RouteError {
-    #[error("{count} {what} are given, and the limit is {limit}")]
-    TooMany {
-        what: &'static str,
-        count: usize,
-        limit: usize,
-    },
+    #[error("{0} IPoIB addresses are given, and the limit is {MAX_ADDRESSES}")]
+    TooManyAddresses(usize),
+    #[error("{0} routes are given, and the limit is {MAX_ROUTES}")]
+    TooManyRoutes(usize),
     #[error("{0} is not the address of a host; give one such as 198.51.100.1/24")]
     NotAHost(IpNet),
     #[error(
@@ -55,13 +53,11 @@ pub struct Routes {
 impl Routes {
     /// Checks `addresses`, and `routes` as pairs of a range and its router.
     pub fn new(addresses: &[IpNet], routes: &[(IpNet, IpAddr)]) -> Result<Self, RouteError> {
-        for (what, count, limit) in [
-            ("IPoIB addresses", addresses.len(), MAX_ADDRESSES),
-            ("routes", routes.len(), MAX_ROUTES),
-        ] {
-            if count > limit {
-                return Err(RouteError::TooMany { what, count, limit });
-            }
+        if addresses.len() > MAX_ADDRESSES {
+            return Err(RouteError::TooManyAddresses(addresses.len()));
+        }
+        if routes.len() > MAX_ROUTES {
+            return Err(RouteError::TooManyRoutes(routes.len()));
         }
         let table = addresses.iter().map(|&subnet| (subnet, None)).collect();
         let mut this = Self {

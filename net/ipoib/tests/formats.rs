@@ -1,14 +1,12 @@
 //! The wire formats, against the RFCs' examples, real captures and arbitrary input.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
 
 use bnxt_ipoib::ip::icmp::{Echo, Outgoing};
 use bnxt_ipoib::ip::{self, Envelope, Fragment, udp};
 use bnxt_ipoib::private_data::{ConnectionData, HostRecord, MAX_LANES, service_id};
 use bnxt_ipoib::resolution::{Kind, Message};
 use bnxt_ipoib::{Admission, Destination, Gid, LinkAddress, Refusal, RouteError, Routes, header};
-use pcap_file::pcap::PcapReader;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, Ipv4Packet, UdpPacket};
@@ -44,15 +42,11 @@ fn captured_arps_parse_and_encode_to_the_same_bytes() {
     /// ERF, LRH, GRH, BTH and DETH.
     const HEADERS: usize = 16 + 8 + 40 + 12 + 8;
     const CRCS: usize = 4 + 2;
-    let beside_workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/vectors");
-    let vectors = std::env::var_os("PMD_VECTORS").map_or(beside_workspace, PathBuf::from);
-    if !vectors.is_dir() {
-        return eprintln!("skipped: no captures in {}", vectors.display());
-    }
-    let file = std::fs::File::open(vectors.join("ib-erf-arp-cm.pcap")).unwrap();
-    let mut capture = PcapReader::new(file).unwrap();
-    for (sender_ip, qpn) in [("172.16.242.51", 0x1ce), ("172.16.242.43", 0x181)] {
-        let frame = capture.next_packet().unwrap().unwrap().data;
+    let Some(frames) = bnxt_vectors::frames("ib-erf-arp-cm.pcap") else {
+        return;
+    };
+    for (index, sender_ip, qpn) in [(0, "172.16.242.51", 0x1ce), (1, "172.16.242.43", 0x181)] {
+        let frame = &frames[index];
         let datagram = &frame[HEADERS..frame.len() - CRCS];
         let message = Message::parse(datagram).unwrap();
         assert_eq!(message.kind, Kind::Request(addr("172.16.242.75")));
