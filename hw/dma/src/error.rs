@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use crate::HugepageSupply;
+
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
@@ -30,20 +32,10 @@ impl fmt::Display for Bytes {
 #[allow(missing_docs, reason = "the messages explain the fields")]
 pub enum Error {
     /// The hugepage pool is short.
-    #[error(
-        "allocating {needed} of hugepages on NUMA node {node} for {purpose}: {reason}; the node \
-         has {free} free, {shortfall} too little. Reserve more with \
-         `sudo hugepage-setup.sh --node {node} --setup {}M`",
-        wanted.0.div_ceil(MIB)
-    )]
+    #[error("allocating hugepages for {purpose}: {reason}; {supply}. {}", supply.remedy())]
     Hugepages {
         purpose: &'static str,
-        node: u32,
-        needed: Bytes,
-        free: Bytes,
-        shortfall: Bytes,
-        /// What the node's pool must grow to.
-        wanted: Bytes,
+        supply: HugepageSupply,
         reason: io::Error,
     },
     /// Ordinary memory is short.

@@ -14,12 +14,14 @@ mod mapping;
 #[allow(unsafe_code)]
 mod pool;
 mod space;
+mod supply;
 
 pub use buffer::DmaBuf;
 pub use error::{Bytes, Error};
 pub use mapping::{Iommu, Mapping, NoDevice};
 pub use pool::{EmptyShelf, Packet, Pool, PoolMemory, Shelf};
 pub use space::{Backing, DmaSpace, SpaceId};
+pub use supply::HugepageSupply;
 
 /// The unit of allocation, and the least alignment of every [`DmaBuf`].
 pub const PAGE_SIZE: usize = 4096;

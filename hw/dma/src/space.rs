@@ -1,16 +1,17 @@
 //! One device's address space: large regions, mapped whole and cut into buffers.
 
+use std::fmt;
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{fmt, fs, io};
 
 use crate::extents::Extents;
-use crate::{DmaBuf, Error, Iommu, Mapping, PAGE_SIZE};
+use crate::{DmaBuf, Error, HugepageSupply, Iommu, Mapping, PAGE_SIZE};
 
 /// The usual hugepage, and the least size and alignment of a region.
-const SMALL_HUGEPAGE: usize = 2 << 20;
+pub(crate) const SMALL_HUGEPAGE: usize = 2 << 20;
 /// For hosts that reserve only these.
-const LARGE_HUGEPAGE: usize = 1 << 30;
+pub(crate) const LARGE_HUGEPAGE: usize = 1 << 30;
 /// Below this nothing is mapped, so that a null or truncated address faults.
 const FIRST_IOVA: u64 = 1 << 32;
 
@@ -236,29 +237,10 @@ impl Drop for Shared {
 fn hugepages(len: usize, node: Option<u32>, purpose: &'static str) -> Result<Mapping, Error> {
     let of_size = |page: usize| Mapping::huge(len.next_multiple_of(page), page, node);
     of_size(SMALL_HUGEPAGE).or_else(|reason| {
-        of_size(LARGE_HUGEPAGE).map_err(|_| shortage(len, node.unwrap_or(0), purpose, reason))
+        of_size(LARGE_HUGEPAGE).map_err(|_| Error::Hugepages {
+            purpose,
+            supply: HugepageSupply::measure(Path::new("/"), node, len.into()),
+            reason,
+        })
     })
-}
-
-fn shortage(len: usize, node: u32, purpose: &'static str, reason: io::Error) -> Error {
-    let bytes_in = |file: &str| {
-        let kib = SMALL_HUGEPAGE >> 10;
-        let path =
-            format!("/sys/devices/system/node/node{node}/hugepages/hugepages-{kib}kB/{file}");
-        let pages = fs::read_to_string(path)
-            .ok()
-            .and_then(|text| text.trim().parse().ok());
-        pages.unwrap_or(0usize) * SMALL_HUGEPAGE
-    };
-    let free = bytes_in("free_hugepages");
-    let shortfall = len.saturating_sub(free);
-    Error::Hugepages {
-        purpose,
-        node,
-        needed: len.into(),
-        free: free.into(),
-        shortfall: shortfall.into(),
-        wanted: (bytes_in("nr_hugepages") + shortfall).into(),
-        reason,
-    }
 }

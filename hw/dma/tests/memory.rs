@@ -66,7 +66,7 @@ fn row_s6_missing_hugepages_name_the_node_and_the_command() {
         Backing::Huge { node: Some(63) },
     );
     let error = space.alloc(64 * MIB, "a pool").unwrap_err().to_string();
-    assert!(error.contains("64 MiB too little"), "{error}");
+    assert!(error.contains("64 MiB short"), "{error}");
     assert!(
         error.contains("hugepage-setup.sh --node 63 --setup 64M"),
         "{error}"

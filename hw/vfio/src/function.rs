@@ -1,6 +1,6 @@
 //! What a driver needs of a PCI function, whether VFIO or software stands behind it.
 
-use std::io;
+use std::{fmt, io};
 
 use bnxt_dma::DmaSpace;
 
@@ -13,6 +13,12 @@ pub struct PciIds {
     pub vendor: u16,
     /// The device id.
     pub device: u16,
+}
+
+impl fmt::Display for PciIds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:04x}", self.vendor, self.device)
+    }
 }
 
 /// One PCI function, owned by this process. Used in set-up and teardown only.

@@ -2,9 +2,20 @@
 //!
 //! Internal to bnxt-pmd: this interface may change in any release.
 
+mod address;
 #[allow(unsafe_code)]
 mod bar;
+#[allow(unsafe_code)]
+mod container;
+mod device;
 mod function;
+pub mod host;
+#[allow(unsafe_code)]
+mod ioctl;
+mod problem;
 
+pub use address::PciAddress;
 pub use bar::{Bar, DoorbellRegister, Registers};
+pub use device::VfioFunction;
 pub use function::{PciFunction, PciIds};
+pub use problem::Problem;

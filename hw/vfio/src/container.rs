@@ -1,0 +1,73 @@
+//! A VFIO container: the IOMMU domain of one function.
+
+use std::fs::File;
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bnxt_dma::{Iommu, Mapping};
+
+use crate::host::{Function, Host};
+use crate::{Problem, ioctl};
+
+/// For kernels that report no ranges: above every x86 reserved window, and within 39 bits.
+const SAFE_RANGE: RangeInclusive<u64> = 1 << 32..=(1 << 39) - 1;
+
+pub(crate) struct Container {
+    file: File,
+    ranges: Vec<RangeInclusive<u64>>,
+    host: Host,
+}
+
+impl Container {
+    /// A new container that holds `group`, until that file and its devices are closed.
+    pub fn new(host: &Host, function: &Function, group: &File) -> Result<Self, Problem> {
+        let address = function.address;
+        let file = host.open_container()?;
+        if !ioctl::has_type1_iommu(&file).unwrap_or(false) {
+            let cause = "VFIO has no type 1 IOMMU driver";
+            return Err(Problem::new(cause, "Load it").by("sudo modprobe vfio_iommu_type1"));
+        }
+        ioctl::join_container(group, &file).map_err(|reason| {
+            Problem::refused(format!("claiming the IOMMU group of {address}"), reason)
+        })?;
+        ioctl::set_type1_iommu(&file).map_err(|reason| {
+            let step = format!("attaching {address} to the IOMMU");
+            match reason.raw_os_error() {
+                Some(libc::EPERM) => Problem::new(
+                    format!("{step}: {reason}, most likely as interrupt remapping is off"),
+                    "Turn it on in the firmware's settings, and boot without intremap=off",
+                ),
+                _ => Problem::refused(step, reason),
+            }
+        })?;
+        let ranges = ioctl::iova_ranges(&file)
+            .map_err(|reason| Problem::refused("reading the IOMMU's address ranges", reason))?
+            .unwrap_or_else(|| vec![SAFE_RANGE]);
+        let host = host.clone();
+        Ok(Self { file, ranges, host })
+    }
+}
+
+// SAFETY: only the device touches the memory, and the kernel pins it while the device can.
+unsafe impl Iommu for Container {
+    fn ranges(&self) -> Vec<RangeInclusive<u64>> {
+        self.ranges.clone()
+    }
+
+    fn map(&self, iova: u64, memory: &Arc<Mapping>) -> io::Result<()> {
+        ioctl::map_dma(&self.file, iova, memory).map_err(|reason| {
+            self.host
+                .explain_map_failure(memory.len() as u64, &reason)
+                .into()
+        })
+    }
+
+    fn unmap(&self, iova: u64, len: usize) {
+        // Expected once the function is closed, which unmaps everything. If the mapping does
+        // stay, so does the pin: the pages are not reused.
+        if let Err(reason) = ioctl::unmap_dma(&self.file, iova, len) {
+            tracing::debug!(iova, len, %reason, "not unmapped");
+        }
+    }
+}
