@@ -1,7 +1,10 @@
 //! `pmd-ctl`: one module for each command.
 
 mod capture;
+mod devices;
+mod doctor;
 mod dump;
+mod hugepages;
 mod ping;
 mod rates;
 mod report;
@@ -69,6 +72,16 @@ enum Command {
     Top(top::Args),
     /// Print metrics in Prometheus's format
     Metrics,
+    /// List the network cards, their drivers, and which are supported
+    Devices(devices::ListArgs),
+    /// Take a card from the kernel and give it to vfio-pci
+    Bind(devices::BindArgs),
+    /// Give a card back to the kernel's driver
+    Unbind(devices::UnbindArgs),
+    /// Reserve and show hugepages, as hugepage-setup.sh does
+    Hugepages(hugepages::Args),
+    /// Check the host, and print each problem with the command that mends it
+    Doctor(doctor::Args),
 }
 
 /// Carries out the command.
@@ -83,5 +96,10 @@ pub fn run(Args { common, command }: &Args) -> Result<()> {
         Command::Capture(args) => capture::run(common, args),
         Command::Top(args) => top::run(common, args),
         Command::Metrics => stats::metrics(common),
+        Command::Devices(args) => devices::list(common, args),
+        Command::Bind(args) => devices::bind(common, args),
+        Command::Unbind(args) => devices::unbind(common, args),
+        Command::Hugepages(args) => hugepages::run(common, args),
+        Command::Doctor(args) => doctor::run(common, args),
     }
 }

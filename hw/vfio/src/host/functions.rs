@@ -7,7 +7,7 @@ use crate::{PciAddress, PciIds, Problem};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 /// Where `bind` notes the address of each interface that it takes from the kernel.
-pub(super) const FORMER_INTERFACES: &str = "/run/pmd-interfaces";
+pub(super) const FORMER_INTERFACES: &str = "/run/bnxt-pmd-interfaces";
 const CLASS_NETWORK: u8 = 0x02;
 const SUPPORTED: &str = "physical functions of Broadcom BCM575xx (14e4:1750-1752, 1800-1805) \
                          and BCM576xx (14e4:1760-1763)";

@@ -55,7 +55,7 @@ fn a_card_is_found_by_its_interface_even_after_binding() {
         &["no PCI device at 0000:5e:00.0"],
     );
 
-    machine.write(&format!("run/pmd-interfaces/{CARD}"), "eth9");
+    machine.write(&format!("run/bnxt-pmd-interfaces/{CARD}"), "eth9");
     assert_eq!(machine.host.find("eth9").unwrap(), machine.card());
 
     machine.give_to_kernel();
