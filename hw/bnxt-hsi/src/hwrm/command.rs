@@ -88,6 +88,8 @@ commands! {
     0x00b0 STAT_CTX_ALLOC StatCtxAllocRequest -> StatCtxAllocResponse;
     0x00b1 STAT_CTX_FREE StatCtxFreeRequest -> StatCtxFreeResponse;
     0x00c8 FW_SET_TIME FwSetTimeRequest -> EmptyResponse;
+    0x00ca FW_SET_STRUCTURED_DATA FwSetStructuredDataRequest -> EmptyResponse;
+    0x00cb FW_GET_STRUCTURED_DATA FwGetStructuredDataRequest -> FwGetStructuredDataResponse;
     0x00e0 TEMP_MONITOR_QUERY TempMonitorQueryRequest -> TempMonitorQueryResponse;
     0x0190 FUNC_RESOURCE_QCAPS FuncResourceQcapsRequest -> FuncResourceQcapsResponse;
     0x0192 FUNC_BACKING_STORE_QCAPS FuncBackingStoreQcapsRequest -> FuncBackingStoreQcapsResponse;

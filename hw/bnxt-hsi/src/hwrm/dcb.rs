@@ -158,6 +158,55 @@ layout! {
         _reserved1: [u8; 5],
     }
 
+    /// Has a [`StructureHeader`] and its entries written to a buffer.
+    pub struct FwGetStructuredDataRequest: 32 {
+        header: RequestHeader,
+        dest_data_addr: U64,
+        data_len: U16,
+        structure_id: U16,
+        subtype: U16,
+        count: u8,
+        _reserved0: [u8; 1],
+    }
+
+    /// The reply to [`FwGetStructuredDataRequest`].
+    pub struct FwGetStructuredDataResponse: 16 {
+        header: ResponseHeader,
+        hdr_cnt: u8,
+        _reserved0: [u8; 6],
+        valid: u8,
+    }
+
+    /// Replaces a table with the [`StructureHeader`] and entries in a buffer.
+    pub struct FwSetStructuredDataRequest: 32 {
+        header: RequestHeader,
+        src_data_addr: U64,
+        data_len: U16,
+        hdr_cnt: u8,
+        _reserved0: [u8; 5],
+    }
+
+    /// Precedes the `count` entries of a table, which take `len` bytes.
+    pub struct StructureHeader: 16 {
+        struct_id: U16,
+        len: U16,
+        version: u8,
+        count: u8,
+        subtype: U16,
+        next_offset: U16,
+        _reserved0: [u8; 6],
+    }
+
+    /// An entry of the table [`StructureHeader::DCBX_APP`]: the priority of one protocol.
+    pub struct AppPriority: 8 {
+        /// In network byte order.
+        protocol_id: [u8; 2],
+        protocol_selector: u8,
+        priority: u8,
+        valid: u8,
+        _reserved0: [u8; 3],
+    }
+
     /// One queue's share of the link.
     pub struct Bandwidth: 11 {
         min_bw: U32,
@@ -205,4 +254,14 @@ impl Bandwidth {
 
 impl DscpMapping {
     pub const EXACT_MASK: u8 = 0x3f;
+}
+
+impl StructureHeader {
+    pub const DCBX_APP: u16 = 0x421;
+    /// The subtype of the settings that the host has made.
+    pub const HOST_OPERATIONAL: u16 = 0x300;
+}
+
+impl AppPriority {
+    pub const UDP_PORT: u8 = 3;
 }

@@ -282,6 +282,8 @@ impl FuncQcfgResponse {
     pub const FLAGS_FW_LLDP_AGENT_ENABLED: u16 = 1 << 4;
     pub const FLAGS_MULTI_HOST: u16 = 1 << 5;
     pub const PORT_PARTITION_TYPE_SPF: u8 = 0;
+    /// The types under which the port is divided among functions.
+    pub const PORT_PARTITION_TYPES_NPAR: std::ops::RangeInclusive<u8> = 2..=5;
 }
 
 impl FuncCfgRequest {

@@ -103,6 +103,7 @@ layout! {
 
 impl PortPhyQcapsResponse {
     pub const FLAGS2_SPEEDS2_SUPPORTED: u16 = 1 << 3;
+    pub const FLAGS2_PAUSE_UNSUPPORTED: u16 = 1 << 0;
     pub const FLAGS2_PFC_UNSUPPORTED: u16 = 1 << 1;
     pub const SUPPORTED_SPEEDS_AUTO_MODE_100GB: u16 = 2048;
     pub const SUPPORTED_SPEEDS2_AUTO_MODE_400GB_PAM4_112: u16 = 0x1000;

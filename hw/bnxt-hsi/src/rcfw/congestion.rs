@@ -64,10 +64,8 @@ impl ModifyRoceCc {
     pub const MASK_ENABLE_CC: u32 = 0x1;
     /// Mask: the ECN bits of `tos` apply.
     pub const MASK_TOS_ECN: u32 = 0x20;
-    /// Mask: `cc_mode` applies.
-    pub const MASK_CC_MODE: u32 = 0x400;
-    /// Mode: slow down by chance, in proportion to congestion.
-    pub const MODE_PROBABILISTIC: u8 = 1;
+    /// The ECN bits of `tos` that let switches mark a packet.
+    pub const TOS_ECN_CAPABLE: u8 = 1;
 
     pub(super) const BASE_LEN: u8 = 56;
     const GEN1_LEN: u16 = 80;

@@ -22,6 +22,7 @@ pub use page_list::{PageList, PageUse, RingAddress};
 pub use receive::{ReceiveRing, SharedReceiveRing};
 pub use request::{Destination, Operation, Remote, Request, Segment};
 pub use ringer::{Pacing, Ringer};
+pub(crate) use send::STATIC_RESERVE;
 pub use send::{Position, SendRing, SendShape};
 pub use snapshot::{SNAPSHOT_BYTES, Snapshot, WqeCopy};
 

@@ -17,7 +17,7 @@ use super::{
 /// The slots of a WQE with one segment.
 const PLAIN_SLOTS: usize = HEADER_SLOTS + 1;
 /// WQEs that Linux keeps free in a static ring.
-const STATIC_RESERVE: u32 = 128;
+pub(crate) const STATIC_RESERVE: u32 = 128;
 /// Slot numbers have 16 bits, of which all ones means "none".
 const MAX_SLOTS: u32 = 1 << 15;
 const FLAGS_OFFSET: usize = std::mem::offset_of!(bnxt_hsi::wqe::Send, flags);

@@ -1,0 +1,87 @@
+//! What must be decided before a device is opened.
+
+use crate::error::{at_least, at_most};
+use crate::{Error, Journal};
+
+/// The least MTU whose frames hold a RoCE packet of the smallest path MTU.
+const MIN_MTU: u16 = 256 + crate::device::ROCE_OVERHEAD;
+const MAX_VLAN: u16 = 4094;
+const MAX_DSCP: u8 = 63;
+const MAX_PRIORITY: u8 = 7;
+/// The most objects of one kind that Linux's driver ever asks firmware to keep.
+const MAX_OBJECTS: u32 = 65_536;
+
+/// The settings of a [`Device`](crate::Device).
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The Ethernet MTU.
+    pub mtu: u16,
+    /// The VLAN of all RoCE packets. Ethernet frames carry whatever tag their sender puts in.
+    pub vlan: Option<u16>,
+    /// The DSCP of RoCE packets. With a `priority`, the port maps it to that.
+    pub dscp: Option<u8>,
+    /// The 802.1p priority of RoCE packets, which then have a queue of their own.
+    pub priority: Option<u8>,
+    /// Whether that priority has flow control.
+    pub pfc: bool,
+    /// How many QPs the card's context memory is sized for. There is room for twice as many CQs.
+    pub max_qps: u32,
+    /// How many SRQs it is sized for.
+    pub max_srqs: u32,
+    /// How many memory regions it is sized for.
+    pub max_mrs: u32,
+    /// How many address handles it is sized for, where firmware leaves that to the driver.
+    pub max_ahs: u32,
+    /// Where stages and commands are recorded. Keep a clone to read it after a failed open.
+    pub journal: Journal,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            mtu: 1500,
+            vlan: None,
+            dscp: None,
+            priority: None,
+            pfc: false,
+            max_qps: 1024,
+            max_srqs: 256,
+            max_mrs: 1024,
+            max_ahs: 4096,
+            journal: Journal::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Checks what does not depend on the card.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        const STEP: &str = "checking the settings";
+        at_least(STEP, "the MTU", self.mtu, MIN_MTU)?;
+        at_most(STEP, "the VLAN", self.vlan.unwrap_or(0), MAX_VLAN)?;
+        at_most(STEP, "the DSCP", self.dscp.unwrap_or(0), MAX_DSCP)?;
+        at_most(
+            STEP,
+            "the priority",
+            self.priority.unwrap_or(0),
+            MAX_PRIORITY,
+        )?;
+        for (field, count) in [
+            ("the number of QPs", self.max_qps),
+            ("the number of SRQs", self.max_srqs),
+            ("the number of memory regions", self.max_mrs),
+            ("the number of address handles", self.max_ahs),
+        ] {
+            at_least(STEP, field, count, 1)?;
+            at_most(STEP, field, count, MAX_OBJECTS)?;
+        }
+        if self.pfc && self.priority.is_none() {
+            return Err(Error::Unsupported {
+                step: STEP,
+                problem: "PFC is on, but RoCE has no priority".into(),
+                remedy: "Give the priority that the switch keeps lossless, such as `--priority 3`",
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! The first steps of bring-up: which function this is, and claiming it and its resources.
+
+use bnxt_dma::CACHE_LINE;
+use bnxt_hsi::hwrm::{
+    AsyncEvent, FuncCfgRequest as Cfg, FuncDrvIfChangeRequest, FuncDrvRgtrRequest as Register,
+    FuncDrvRgtrResponse, FuncQcapsRequest, FuncQcapsResponse, FuncQcfgRequest, FuncQcfgResponse,
+    FuncResourceQcapsRequest, SELF_ID, VerGetResponse,
+};
+use bnxt_hsi::layout::U16;
+use bnxt_hsi::regs::{Chip, VENDOR_ID};
+use bnxt_vfio::PciIds;
+
+use crate::Error;
+use crate::firmware::{Firmware, Held};
+
+/// MSI-X vectors, in Linux's order. Nothing waits for them, but each NQ must have one.
+pub(super) mod vector {
+    pub const CREQ: u16 = 0;
+    pub const ROCE_NQ: u16 = 1;
+    pub const ETHERNET_NQ: u16 = 2;
+    pub const COUNT: u16 = 3;
+}
+
+const SUPPORTED: &str = "Use a physical function of a BCM575xx or BCM576xx";
+
+/// Refuses a function that must not even be written to.
+pub(super) fn check_ids(ids: PciIds) -> Result<(), Error> {
+    let what = match ids {
+        PciIds {
+            vendor: VENDOR_ID,
+            device,
+        } if Chip::of_physical_function(device).is_some() => return Ok(()),
+        PciIds {
+            vendor: VENDOR_ID,
+            device,
+        } if Chip::of_virtual_function(device).is_some() => "a virtual function",
+        PciIds {
+            vendor: VENDOR_ID, ..
+        } => "a Broadcom device of another family",
+        _ => "not a Broadcom device",
+    };
+    Err(Error::Unsupported {
+        step: "identifying the card",
+        problem: format!("{:04x}:{:04x} is {what}", ids.vendor, ids.device),
+        remedy: SUPPORTED,
+    })
+}
+
+/// The chip's generation, and firmware's version.
+pub(super) fn identify(
+    firmware: &Firmware,
+    reply: &VerGetResponse,
+) -> Result<(Chip, String), Error> {
+    let number = reply.chip_num.get();
+    let chip = Chip::of_chip_number(number)
+        .ok_or_else(|| firmware.unsupported(format!("chip {number:#x} is unknown"), SUPPORTED))?;
+    let version = match reply.hwrm_fw_major.get() {
+        0 => format!(
+            "{}.{}.{}",
+            reply.hwrm_fw_maj_8b, reply.hwrm_fw_min_8b, reply.hwrm_fw_bld_8b
+        ),
+        major => format!(
+            "{major}.{}.{}.{}",
+            reply.hwrm_fw_minor, reply.hwrm_fw_build, reply.hwrm_fw_patch
+        ),
+    };
+    Ok((chip, version))
+}
+
+pub(super) fn capabilities(firmware: &mut Firmware) -> Result<FuncQcapsResponse, Error> {
+    let caps = firmware.call(FuncQcapsRequest {
+        fid: SELF_ID.into(),
+        ..Default::default()
+    })?;
+    if caps.flags.get() & FuncQcapsResponse::FLAGS_ROCE_V2_SUPPORTED == 0 {
+        return Err(firmware.unsupported(
+            "RoCEv2 is turned off on this function",
+            "Turn on \"Support RDMA\" in the card's firmware settings, and restart the server",
+        ));
+    }
+    Ok(caps)
+}
+
+pub(super) fn settings(firmware: &mut Firmware) -> Result<FuncQcfgResponse, Error> {
+    firmware.call(FuncQcfgRequest {
+        fid: SELF_ID.into(),
+        ..Default::default()
+    })
+}
+
+/// Whether no other function or host has a say in the link.
+pub(super) fn owns_port(settings: &FuncQcfgResponse) -> bool {
+    !FuncQcfgResponse::PORT_PARTITION_TYPES_NPAR.contains(&settings.port_partition_type)
+        && settings.flags.get() & FuncQcfgResponse::FLAGS_MULTI_HOST == 0
+}
+
+/// Announces the driver. Returns whether firmware wants to hear when the interface goes up.
+///
+/// A driver that did not offer to follow a reset or a recovery would forbid them to the whole card.
+pub(super) fn register(firmware: &mut Firmware, caps: &FuncQcapsResponse) -> Result<bool, Error> {
+    let can = |flag: u32| caps.flags.get() & flag != 0;
+    let mut events = vec![
+        AsyncEvent::LINK_STATUS_CHANGE,
+        AsyncEvent::LINK_SPEED_CHANGE,
+        AsyncEvent::LINK_SPEED_CFG_CHANGE,
+        AsyncEvent::PORT_PHY_CFG_CHANGE,
+        AsyncEvent::RESET_NOTIFY,
+        AsyncEvent::ERROR_REPORT,
+    ];
+    let [major, minor, patch] = [
+        env!("CARGO_PKG_VERSION_MAJOR"),
+        env!("CARGO_PKG_VERSION_MINOR"),
+        env!("CARGO_PKG_VERSION_PATCH"),
+    ]
+    .map(|part| part.parse().unwrap_or(u8::MAX));
+    let mut request = Register {
+        flags: Register::FLAGS_16BIT_VER_MODE.into(),
+        enables: (Register::ENABLES_OS_TYPE
+            | Register::ENABLES_VER
+            | Register::ENABLES_ASYNC_EVENT_FWD)
+            .into(),
+        os_type: Register::OS_TYPE_LINUX.into(),
+        ver_maj_8b: major,
+        ver_min_8b: minor,
+        ver_upd_8b: patch,
+        ver_maj: U16::new(major.into()),
+        ver_min: U16::new(minor.into()),
+        ver_upd: U16::new(patch.into()),
+        ..Default::default()
+    };
+    if can(FuncQcapsResponse::FLAGS_HOT_RESET_CAPABLE) {
+        request.flags |= Register::FLAGS_HOT_RESET_SUPPORT;
+    }
+    if can(FuncQcapsResponse::FLAGS_ERROR_RECOVERY_CAPABLE) && firmware.locate_watchdog()? {
+        request.flags |= Register::FLAGS_ERROR_RECOVERY_SUPPORT;
+        events.push(AsyncEvent::ERROR_RECOVERY);
+    }
+    for event in events.into_iter().map(u32::from) {
+        request.async_event_fwd[(event / u32::BITS) as usize] |= 1 << (event % u32::BITS);
+    }
+    let reply = firmware.call(request)?;
+    firmware.hold(Held::Registration);
+    Ok(reply.flags.get() & FuncDrvRgtrResponse::FLAGS_IF_CHANGE_SUPPORTED != 0)
+}
+
+/// Reserves the rings and contexts that bring-up creates, and checks the grant.
+pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
+    const _: () = assert!(CACHE_LINE == 64);
+    let own = Cfg {
+        fid: SELF_ID.into(),
+        ..Default::default()
+    };
+    let tuned = firmware.call(Cfg {
+        enables: Cfg::ENABLES_CACHE_LINESIZE.into(),
+        options: Cfg::OPTIONS_CACHE_LINESIZE_SIZE_64,
+        ..own
+    });
+    firmware.optional(tuned)?;
+
+    let enables = Cfg::ENABLES_NUM_TX_RINGS
+        | Cfg::ENABLES_NUM_RX_RINGS
+        | Cfg::ENABLES_NUM_CMPL_RINGS
+        | Cfg::ENABLES_NUM_MSIX
+        | Cfg::ENABLES_NUM_STAT_CTXS
+        | Cfg::ENABLES_NUM_VNICS
+        | Cfg::ENABLES_NUM_RSSCOS_CTXS;
+    let wanted = Cfg {
+        enables: enables.into(),
+        num_tx_rings: 1.into(),
+        num_rx_rings: 1.into(),
+        num_cmpl_rings: 2.into(),
+        num_msix: vector::COUNT.into(),
+        num_stat_ctxs: 2.into(),
+        num_vnics: 1.into(),
+        num_rsscos_ctxs: 1.into(),
+        ..own
+    };
+    let most = firmware.call(FuncResourceQcapsRequest {
+        fid: SELF_ID.into(),
+        ..Default::default()
+    })?;
+    let most = [
+        most.max_tx_rings,
+        most.max_rx_rings,
+        most.max_cmpl_rings,
+        most.max_msix,
+        most.max_stat_ctx,
+        most.max_vnics,
+        most.max_rsscos_ctx,
+    ];
+    check_resources(firmware, &wanted, most)?;
+    firmware.call(wanted)?;
+    let got = settings(firmware)?;
+    let got = [
+        got.alloc_tx_rings,
+        got.alloc_rx_rings,
+        got.alloc_cmpl_rings,
+        got.alloc_msix,
+        got.alloc_stat_ctx,
+        got.alloc_vnics,
+        got.alloc_rsscos_ctx,
+    ];
+    check_resources(firmware, &wanted, got)?;
+    firmware.pci(|function| function.enable_msix(vector::COUNT))
+}
+
+fn check_resources(firmware: &Firmware, wanted: &Cfg, offered: [U16; 7]) -> Result<(), Error> {
+    let needs = [
+        ("transmit rings", wanted.num_tx_rings),
+        ("receive rings", wanted.num_rx_rings),
+        ("completion rings", wanted.num_cmpl_rings),
+        ("MSI-X vectors", wanted.num_msix),
+        ("statistics contexts", wanted.num_stat_ctxs),
+        ("VNICs", wanted.num_vnics),
+        ("RSS contexts", wanted.num_rsscos_ctxs),
+    ];
+    match needs
+        .into_iter()
+        .zip(offered)
+        .find(|((_, needed), offered)| offered < needed)
+    {
+        Some(((what, needed), offered)) => Err(firmware.unsupported(
+            format!("the function has {offered} {what}, but needs {needed}"),
+            "Give it more in the card's firmware settings, or have fewer virtual functions",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The reply's flags tell of changes while the interface was down, and it has only just been reset.
+pub(super) fn announce_interface(firmware: &mut Firmware) -> Result<(), Error> {
+    firmware.call(FuncDrvIfChangeRequest {
+        flags: FuncDrvIfChangeRequest::FLAGS_UP.into(),
+        ..Default::default()
+    })?;
+    firmware.hold(Held::InterfaceUp);
+    Ok(())
+}

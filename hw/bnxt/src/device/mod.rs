@@ -1,0 +1,160 @@
+//! An open card, and everything that can be asked of it.
+
+mod counters;
+mod doorbells;
+mod events;
+mod function;
+mod memory;
+mod open;
+mod paths;
+mod qp;
+mod queues;
+mod roce;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bnxt_dma::{DmaBuf, DmaSpace};
+use bnxt_hsi::rcfw::FuncAttributes;
+use bnxt_hsi::regs::Chip;
+
+pub use doorbells::DoorbellPage;
+pub use roce::Limits;
+
+use crate::backing_store::BackingStore;
+use crate::ethernet::Ethernet;
+use crate::firmware::Firmware;
+use crate::queues::{Format, PageList};
+use crate::{Config, Error, Event, Failure, Gid, Journal, Link, MemoryKey, Qpn};
+
+/// What Linux leaves of an Ethernet MTU for RoCE's headers, whichever they are.
+pub(crate) const ROCE_OVERHEAD: u16 = 96;
+
+/// What a card is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Info {
+    /// The name of its PCI function.
+    pub name: String,
+    /// Its generation.
+    pub chip: Chip,
+    /// Its MAC address.
+    pub mac: [u8; 6],
+    /// The version of its firmware.
+    pub firmware: String,
+    /// The Ethernet MTU.
+    pub mtu: u16,
+    /// The largest path MTU that fits in it, which is also the largest datagram.
+    pub path_mtu: u16,
+}
+
+/// An open card. Its methods wait for firmware, each for a bounded time.
+///
+/// Once it has failed, the card is cut off from memory: whatever stops or destroys something then
+/// succeeds at once, and everything else fails. Dropping it is closing it.
+pub struct Device {
+    /// First, so that the card is stopped before anything else is dropped.
+    firmware: Firmware,
+    config: Config,
+    info: Info,
+    limits: Limits,
+    format: Format,
+    attributes: FuncAttributes,
+    port_id: u16,
+    ethernet: Ethernet,
+    doorbells: doorbells::Doorbells,
+    roce: roce::Engine,
+    _backing_store: BackingStore,
+
+    link: Link,
+    link_is_stale: bool,
+    /// Events that wait their turn: at most a few, since more are only sought when it is empty.
+    events: VecDeque<Event>,
+    /// The failure that has been reported.
+    reported: Option<Failure>,
+
+    gids: Vec<Gid>,
+    pds: u32,
+    qps: BTreeMap<Qpn, qp::Record>,
+    mrs: BTreeMap<MemoryKey, PageList>,
+    /// What firmware writes the port's counters to.
+    port_counters: DmaBuf,
+}
+
+impl Device {
+    /// What it is.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// What it can do.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// The layout that its rings must have.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The memory that it can reach.
+    pub fn dma(&self) -> &DmaSpace {
+        &self.firmware.dma
+    }
+
+    /// Its latest stages and commands.
+    pub fn journal(&self) -> &Journal {
+        &self.config.journal
+    }
+
+    /// The link, as of the latest [`Event::Link`].
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
+    /// Why it must be closed, if it must.
+    pub fn failure(&self) -> Option<Failure> {
+        self.firmware.failure().or(self.reported)
+    }
+
+    /// Sends a copy of a frame, tag and all. Returns whether there was room for it.
+    pub fn send_frame(&mut self, frame: &[u8]) -> bool {
+        self.firmware.failure().is_none() && self.ethernet.send(frame)
+    }
+
+    /// The next frame received, tag and all. RoCE packets do not come this way.
+    pub fn receive_frame(&mut self) -> Option<&[u8]> {
+        if self.firmware.failure().is_some() {
+            None
+        } else {
+            self.ethernet.receive()
+        }
+    }
+
+    /// Receives frames to these multicast addresses from now on, and perhaps to others.
+    pub fn set_multicast(&mut self, groups: &[[u8; 6]]) -> Result<(), Error> {
+        self.firmware.begin("setting the multicast filter");
+        self.ethernet.set_multicast(&mut self.firmware, groups)
+    }
+
+    /// Destroys what is left, stops the card's DMA and resets it, whatever goes wrong on the way.
+    ///
+    /// A device that has failed or is gone closes without an error.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.firmware.shut_down()
+    }
+}
+
+impl std::fmt::Debug for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Device")
+            .field("info", &self.info)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The flags whose condition holds.
+fn bits<T: Copy + Default + std::ops::BitOr<Output = T>>(flags: &[(bool, T)]) -> T {
+    flags
+        .iter()
+        .filter(|(set, _)| *set)
+        .fold(T::default(), |bits, &(_, flag)| bits | flag)
+}

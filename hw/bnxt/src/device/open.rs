@@ -1,0 +1,171 @@
+//! Bring-up, stage by stage.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bnxt_dma::PAGE_SIZE;
+use bnxt_hsi::hwrm::{FuncQcapsResponse, FuncQcfgResponse, VnicQcapsRequest};
+use bnxt_hsi::rcfw::ModifyQp;
+use bnxt_hsi::regs::Chip;
+use bnxt_vfio::PciFunction;
+
+use super::counters::CounterBlocks;
+use super::doorbells::Doorbells;
+use super::function::{self, vector};
+use super::roce::Engine;
+use super::{Device, Info, Limits, ROCE_OVERHEAD};
+use crate::backing_store::BackingStore;
+use crate::error::at_most;
+use crate::ethernet::{Ethernet, Settings};
+use crate::firmware::{Firmware, Held};
+use crate::port::{Phy, Queues};
+use crate::queues::{Format, WqeMode};
+use crate::{Clock, Config, Error};
+
+/// The largest MTU of any of these cards.
+const MAX_MTU: u16 = 9500;
+
+impl Device {
+    /// Resets the card and brings it up. The link may come up only later.
+    ///
+    /// A failure undoes everything; `config.journal` then shows how far it came.
+    pub fn open(
+        function: Box<dyn PciFunction>,
+        config: Config,
+        clock: Box<dyn Clock>,
+    ) -> Result<Self, Error> {
+        config.check()?;
+        function::check_ids(function.ids())?;
+        let mut owned = Firmware::attach(function, clock, config.journal.clone())?;
+        let firmware = &mut owned;
+
+        firmware.begin("waiting for firmware");
+        let version = firmware.greet()?;
+        let (chip, firmware_version) = function::identify(firmware, &version)?;
+
+        firmware.begin("resetting the function");
+        firmware.reset_function()?;
+
+        firmware.begin("reading the capabilities");
+        let caps = function::capabilities(firmware)?;
+        let queues = Queues::query(firmware, &config)?;
+
+        firmware.begin("giving the card its context memory");
+        let version_2 = caps.flags_ext.get() & FuncQcapsResponse::FLAGS_EXT_BS_V2_SUPPORTED != 0;
+        let backing_store = BackingStore::configure(firmware, &config, version_2, queues.count())?;
+
+        firmware.begin("registering the driver");
+        let announces_interface = function::register(firmware, &caps)?;
+        let settings = function::settings(firmware)?;
+        let vnic = firmware.call(VnicQcapsRequest::default())?;
+        let phy = Phy::query(firmware)?;
+        check_config(firmware, &config, &settings, &phy)?;
+        let mut doorbells = Doorbells::locate(firmware, chip, &caps, &settings)?;
+
+        firmware.begin("reserving resources");
+        function::reserve(firmware)?;
+
+        firmware.begin("starting the Ethernet path");
+        if announces_interface {
+            function::announce_interface(firmware)?;
+        }
+        let counter_blocks = CounterBlocks::new(chip, &vnic);
+        let counters = counter_blocks.for_ethernet(firmware)?;
+        let ethernet_settings = Settings {
+            chip,
+            mac: caps.mac_address,
+            mtu: config.mtu,
+            vector: vector::ETHERNET_NQ,
+            cos_queue: queues.ethernet_queue(),
+            vnic_flags: vnic.flags.get(),
+            doorbell: doorbells.privileged(),
+        };
+        let ethernet = Ethernet::open(firmware, &ethernet_settings, counters)?;
+
+        firmware.begin("starting the link");
+        let link = phy.start(firmware, function::owns_port(&settings))?;
+
+        if let Some(priority) = config.priority {
+            firmware.begin("setting RoCE's priority");
+            queues.configure(firmware, &config, priority)?;
+        }
+
+        firmware.begin("starting the RoCE firmware");
+        let (roce, attributes) =
+            Engine::start(firmware, &config, &caps, &mut doorbells, &counter_blocks)?;
+        let format = Format {
+            wqe_mode: match chip {
+                Chip::P5 => WqeMode::Static,
+                Chip::P7 => WqeMode::Variable,
+            },
+            msn_table: attributes.has_host_msn_table(),
+        };
+        let mut device = Self {
+            info: Info {
+                name: firmware.name().into(),
+                chip,
+                mac: caps.mac_address,
+                firmware: firmware_version,
+                mtu: config.mtu,
+                path_mtu: path_mtu(config.mtu),
+            },
+            limits: Limits::new(&config, &attributes, format.wqe_mode),
+            port_counters: firmware.dma.alloc(PAGE_SIZE, "the port's counters")?,
+            firmware: owned,
+            config,
+            format,
+            attributes,
+            port_id: caps.port_id.get(),
+            ethernet,
+            doorbells,
+            roce,
+            _backing_store: backing_store,
+            link,
+            link_is_stale: false,
+            events: VecDeque::new(),
+            reported: None,
+            gids: Vec::new(),
+            pds: 0,
+            qps: BTreeMap::new(),
+            mrs: BTreeMap::new(),
+        };
+        device.add_default_gid()?;
+
+        device.firmware.begin("turning congestion control on");
+        device.firmware.set_congestion_control(true)?;
+        device.firmware.hold(Held::CongestionControl);
+        Ok(device)
+    }
+}
+
+/// Checks the settings that depend on the card.
+fn check_config(
+    firmware: &Firmware,
+    config: &Config,
+    settings: &FuncQcfgResponse,
+    phy: &Phy,
+) -> Result<(), Error> {
+    const AGENTS: u16 = FuncQcfgResponse::FLAGS_FW_LLDP_AGENT_ENABLED
+        | FuncQcfgResponse::FLAGS_FW_DCBX_AGENT_ENABLED;
+    let max_mtu = match settings.max_mtu_configured.get() {
+        0 => MAX_MTU,
+        configured => configured.min(MAX_MTU),
+    };
+    at_most("checking the settings", "the MTU", config.mtu, max_mtu)?;
+    if config.priority.is_some() && settings.flags.get() & AGENTS != 0 {
+        return Err(firmware.unsupported(
+            "a priority was given, but firmware takes the port's priorities from the switch",
+            "Set RoCE's priority and PFC on the switch; or turn off LLDP and DCBX in the card's firmware settings",
+        ));
+    }
+    if config.pfc && !phy.can_pause() {
+        return Err(firmware.unsupported("the port has no flow control", "Do without PFC"));
+    }
+    Ok(())
+}
+
+fn path_mtu(ethernet_mtu: u16) -> u16 {
+    let fitting = ModifyQp::PATH_MTUS
+        .into_iter()
+        .rfind(|mtu| mtu + ROCE_OVERHEAD <= ethernet_mtu);
+    fitting.unwrap_or(ModifyQp::PATH_MTUS[0])
+}

@@ -1,0 +1,101 @@
+//! Completion queues and shared receive queues.
+
+use bnxt_hsi::doorbell::{Doorbell, Kind};
+use bnxt_hsi::rcfw::{CreateCq, CreateSrq, Paging};
+
+use super::Device;
+use crate::error::at_most;
+use crate::firmware::Held;
+use crate::queues::RingAddress;
+use crate::{CqId, Error, PdId, RingSpec, SrqId};
+
+impl Device {
+    /// Packs a ring's level and page size in the way that one command wants them.
+    pub(super) fn paging(
+        &self,
+        ring: RingAddress,
+        pack: fn(Paging) -> Option<u8>,
+    ) -> Result<u8, Error> {
+        pack(Paging {
+            level: ring.level,
+            page_shift: ring.page_shift,
+        })
+        .ok_or_else(|| {
+            let problem = format!("a queue cannot have pages of 2^{} bytes", ring.page_shift);
+            self.firmware
+                .unsupported(problem, "Use pages of 4 KiB or 2 MiB")
+        })
+    }
+
+    /// Creates a CQ, which is rung through the doorbell page with that index.
+    pub fn create_cq(&mut self, spec: RingSpec, doorbell_page: u32) -> Result<CqId, Error> {
+        let step = self.firmware.begin("creating a CQ");
+        at_most(
+            step,
+            "the size of the CQ",
+            spec.entries,
+            self.limits.cq_depth,
+        )?;
+        self.firmware
+            .check_room("CQs", Held::Cq(CqId(0)), self.limits.cqs)?;
+        let reply = self.firmware.command(CreateCq {
+            pg_size_lvl: u32::from(self.paging(spec.ring, Paging::to_queue_field)?).into(),
+            fco_nq_id: u32::from(self.roce.nq_id()).into(),
+            dpi: doorbell_page.into(),
+            cq_size: spec.entries.into(),
+            pbl: spec.ring.iova.into(),
+            ..Default::default()
+        })?;
+        let cq = CqId(reply.xid.get());
+        self.firmware.hold(Held::Cq(cq));
+        self.doorbells
+            .privileged()
+            .ring(Doorbell::roce(Kind::CqArmEnable, cq.0).0);
+        Ok(cq)
+    }
+
+    /// Destroys a CQ that no QP uses. Its memory is then free.
+    pub fn destroy_cq(&mut self, cq: CqId) -> Result<(), Error> {
+        self.firmware.begin("destroying a CQ");
+        self.firmware.release(Held::Cq(cq))
+    }
+
+    /// Creates an SRQ, which is rung through the doorbell page with that index.
+    pub fn create_srq(
+        &mut self,
+        pd: PdId,
+        spec: RingSpec,
+        doorbell_page: u32,
+    ) -> Result<SrqId, Error> {
+        let step = self.firmware.begin("creating an SRQ");
+        at_most(
+            step,
+            "the size of the SRQ",
+            spec.entries,
+            self.limits.srq_depth + 1,
+        )?;
+        self.firmware
+            .check_room("SRQs", Held::Srq(SrqId(0)), self.limits.srqs)?;
+        let reply = self.firmware.command(CreateSrq {
+            pg_size_lvl: u16::from(self.paging(spec.ring, Paging::to_queue_field)?).into(),
+            nq_id: self.roce.nq_id().into(),
+            srq_size: (spec.entries as u16).into(),
+            dpi: doorbell_page.into(),
+            pd_id: pd.0.into(),
+            pbl: spec.ring.iova.into(),
+            ..Default::default()
+        })?;
+        let srq = SrqId(reply.xid.get());
+        self.firmware.hold(Held::Srq(srq));
+        self.doorbells
+            .privileged()
+            .ring(Doorbell::roce(Kind::SrqArmEnable, srq.0).0);
+        Ok(srq)
+    }
+
+    /// Destroys an SRQ that no QP uses. Its memory and its buffers are then free.
+    pub fn destroy_srq(&mut self, srq: SrqId) -> Result<(), Error> {
+        self.firmware.begin("destroying an SRQ");
+        self.firmware.release(Held::Srq(srq))
+    }
+}
