@@ -1,3 +1,31 @@
 //! A kernel-bypass poll-mode driver for Broadcom RoCE cards.
 
 #![forbid(unsafe_code)]
+
+mod affinity;
+mod batch;
+mod builder;
+mod cidr;
+mod clock;
+mod control;
+mod core;
+mod device_name;
+mod error;
+mod event;
+mod hook;
+#[doc(hidden)]
+pub mod internal;
+mod nic;
+mod observers;
+mod packet;
+mod pools;
+
+pub use batch::Batch;
+pub use builder::NicBuilder;
+pub use cidr::Cidr;
+pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
+pub use nic::{Nic, Stopper};
+pub use packet::Packet;
+
+pub use crate::core::{Core, Port};

@@ -1,0 +1,339 @@
+//! Everything that is decided before a device is opened.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use bnxt_underlay::ConfigError;
+
+use crate::clock::Clock;
+use crate::device_name::DeviceName;
+use crate::pools::PoolSizes;
+use crate::{Cidr, Error, Nic, Result, affinity};
+
+/// Ethernet's usual MTU.
+pub(crate) const DEFAULT_MTU: u16 = 1500;
+/// From the least that holds a RoCE packet to the most that the card takes.
+const MTU_RANGE: std::ops::RangeInclusive<u16> = 352..=9500;
+const DEFAULT_POOLS: PoolSizes = PoolSizes {
+    small: 2048,
+    large: 256,
+};
+/// Enough to fill a receive queue and still send.
+const LEAST_POOLS: PoolSizes = PoolSizes {
+    small: 64,
+    large: 8,
+};
+/// Far beyond any host's memory, and small enough that no size in bytes overflows.
+const MAX_BUFFERS: usize = 1 << 24;
+const DEFAULT_QUEUE_PAIRS: u32 = 4096;
+const MAX_QUEUE_PAIRS: u32 = 65_536;
+const MAX_CORES: usize = 32;
+
+/// Where the control socket goes.
+#[derive(Clone, Debug)]
+pub(crate) enum ControlSocket {
+    NamedAfterDevice,
+    At(PathBuf),
+}
+
+/// The settings of a [`Nic`], from [`Nic::builder`]. Nothing is checked until
+/// [`check`](Self::check) or [`open`](Self::open).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NicBuilder {
+    pub(crate) device: Result<DeviceName>,
+    pub(crate) ip: Cidr,
+    pub(crate) mtu: Option<u16>,
+    pub(crate) gateway: Option<IpAddr>,
+    pub(crate) vlan: Option<u16>,
+    pub(crate) dscp: Option<u8>,
+    pub(crate) priority: Option<u8>,
+    pub(crate) pfc: bool,
+    pub(crate) cpus: Vec<usize>,
+    pub(crate) buffers: Option<usize>,
+    pub(crate) large_buffers: Option<usize>,
+    pub(crate) queue_pairs: u32,
+    pub(crate) control_socket: Option<ControlSocket>,
+    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) metrics: Option<SocketAddr>,
+    pub(crate) clock: Clock,
+    /// Makes a test repeatable.
+    pub(crate) seed: Option<u64>,
+}
+
+impl NicBuilder {
+    pub(crate) fn new(device: &str, ip: Cidr) -> Self {
+        Self {
+            device: device.parse(),
+            ip,
+            mtu: None,
+            gateway: None,
+            vlan: None,
+            dscp: None,
+            priority: None,
+            pfc: false,
+            cpus: Vec::new(),
+            buffers: None,
+            large_buffers: None,
+            queue_pairs: DEFAULT_QUEUE_PAIRS,
+            control_socket: None,
+            state_dir: None,
+            metrics: None,
+            clock: Clock::default(),
+            seed: None,
+        }
+    }
+
+    /// The Ethernet MTU. The default is 1500, or that of a software NIC's wire.
+    pub fn mtu(self, mtu: u16) -> Self {
+        Self {
+            mtu: Some(mtu),
+            ..self
+        }
+    }
+
+    /// The router to peers outside the underlay's subnet.
+    pub fn gateway(self, gateway: IpAddr) -> Self {
+        Self {
+            gateway: Some(gateway),
+            ..self
+        }
+    }
+
+    /// The VLAN of all traffic, 1 to 4094.
+    pub fn vlan(self, id: u16) -> Self {
+        Self {
+            vlan: Some(id),
+            ..self
+        }
+    }
+
+    /// The DSCP of RoCE packets, 0 to 63.
+    pub fn dscp(self, dscp: u8) -> Self {
+        Self {
+            dscp: Some(dscp),
+            ..self
+        }
+    }
+
+    /// The Ethernet priority of RoCE packets, 0 to 7.
+    pub fn priority(self, priority: u8) -> Self {
+        Self {
+            priority: Some(priority),
+            ..self
+        }
+    }
+
+    /// Whether RoCE's [`priority`](Self::priority) has flow control.
+    pub fn pfc(self, enabled: bool) -> Self {
+        Self {
+            pfc: enabled,
+            ..self
+        }
+    }
+
+    /// One core pinned to each of these CPUs, up to 32. The default is one core that is not pinned.
+    pub fn cpus(self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        Self {
+            cpus: cpus.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// How many 4 KiB buffers each core has. The default is 2048.
+    pub fn buffers(self, count: usize) -> Self {
+        Self {
+            buffers: Some(count),
+            ..self
+        }
+    }
+
+    /// How many 64 KiB buffers each core has. The default is 256 with IPoIB in connected mode,
+    /// and otherwise none.
+    pub fn large_buffers(self, count: usize) -> Self {
+        Self {
+            large_buffers: Some(count),
+            ..self
+        }
+    }
+
+    /// How many queue pairs the card makes room for, IPoIB's included. The default is 4096.
+    pub fn queue_pairs(self, count: u32) -> Self {
+        Self {
+            queue_pairs: count,
+            ..self
+        }
+    }
+
+    /// Serves the control socket where `pmd-ctl` finds it by itself.
+    pub fn control_socket(self) -> Self {
+        Self {
+            control_socket: Some(ControlSocket::NamedAfterDevice),
+            ..self
+        }
+    }
+
+    /// Serves the control socket at `path`, for `pmd-ctl --control`.
+    pub fn control_socket_at(self, path: impl AsRef<Path>) -> Self {
+        Self {
+            control_socket: Some(ControlSocket::At(path.as_ref().into())),
+            ..self
+        }
+    }
+
+    /// Also keeps QP error records in a file in `directory`, which outlives the process.
+    pub fn state_dir(self, directory: impl AsRef<Path>) -> Self {
+        Self {
+            state_dir: Some(directory.as_ref().into()),
+            ..self
+        }
+    }
+
+    /// Serves Prometheus metrics over HTTP, to anyone who can reach `address`.
+    pub fn metrics(self, address: SocketAddr) -> Self {
+        Self {
+            metrics: Some(address),
+            ..self
+        }
+    }
+
+    /// Checks all that can be checked without touching the device.
+    pub fn check(&self) -> Result<()> {
+        self.device.clone()?;
+        self.underlay(Default::default()).check().map_err(|error| {
+            let setting = match error {
+                ConfigError::Address(_) => "ip",
+                ConfigError::Gateway { .. } => "gateway",
+                ConfigError::Range { what: "VLAN", .. } => "vlan",
+                ConfigError::Range { what: "DSCP", .. } => "dscp",
+                ConfigError::Range { .. } => "priority",
+            };
+            Error::in_setting(setting, error.to_string())
+        })?;
+        if self.pfc && self.priority.is_none() {
+            let message =
+                "PFC needs a priority; set the one that the switch keeps lossless, often 3";
+            return Err(Error::in_setting("pfc", message.into()));
+        }
+        check_range("mtu", "an MTU", self.mtu.unwrap_or(DEFAULT_MTU), MTU_RANGE)?;
+        check_range(
+            "queue_pairs",
+            "a queue pair count",
+            self.queue_pairs,
+            2..=MAX_QUEUE_PAIRS,
+        )?;
+        self.check_pools()?;
+        self.check_cpus()
+    }
+
+    /// Resets the device and brings it up. Whatever fails is undone.
+    pub fn open(self) -> Result<Nic> {
+        self.check()?;
+        Nic::open(self)
+    }
+
+    fn check_pools(&self) -> Result<()> {
+        let PoolSizes { small, large } = self.pool_sizes();
+        let least_large = if self.needs_large_buffers() {
+            LEAST_POOLS.large
+        } else {
+            0
+        };
+        check_range(
+            "buffers",
+            "a 4 KiB buffer count",
+            small,
+            LEAST_POOLS.small..=MAX_BUFFERS,
+        )?;
+        check_range(
+            "large_buffers",
+            "a 64 KiB buffer count",
+            large,
+            least_large..=MAX_BUFFERS,
+        )
+    }
+
+    fn check_cpus(&self) -> Result<()> {
+        check_range("cpus", "a core count", self.core_count(), 1..=MAX_CORES)?;
+        for (index, &cpu) in self.cpus.iter().enumerate() {
+            if self.cpus[..index].contains(&cpu) {
+                let message = format!("CPU {cpu} is listed twice; give each core its own");
+                return Err(Error::in_setting("cpus", message));
+            }
+            // On virtual time one thread steps every core, so CPUs are only labels.
+            if !self.clock.is_virtual() {
+                affinity::check_online(cpu)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn core_count(&self) -> usize {
+        self.cpus.len().max(1)
+    }
+
+    fn needs_large_buffers(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn pool_sizes(&self) -> PoolSizes {
+        let default_large = if self.needs_large_buffers() {
+            DEFAULT_POOLS.large
+        } else {
+            0
+        };
+        PoolSizes {
+            small: self.buffers.unwrap_or(DEFAULT_POOLS.small),
+            large: self.large_buffers.unwrap_or(default_large),
+        }
+    }
+
+    /// Sizes both pools to fill `bytes`, in their default proportion.
+    pub(crate) fn buffer_memory(self, bytes: u64) -> Self {
+        let usual = Self {
+            buffers: None,
+            large_buffers: None,
+            ..self.clone()
+        }
+        .pool_sizes();
+        let scaled = |count: usize| (count as f64 * bytes as f64 / usual.bytes() as f64) as usize;
+        self.buffers(scaled(usual.small))
+            .large_buffers(scaled(usual.large))
+    }
+
+    pub(crate) fn underlay(&self, mac: bnxt_underlay::Mac) -> bnxt_underlay::Config {
+        bnxt_underlay::Config {
+            gateway: self.gateway,
+            vlan: self.vlan,
+            priority: self.priority.unwrap_or(0),
+            dscp: self.dscp.unwrap_or(0),
+            ..bnxt_underlay::Config::new(mac, self.ip.0)
+        }
+    }
+
+    pub(crate) fn driver(&self, mtu: u16) -> bnxt_driver::Config {
+        bnxt_driver::Config {
+            mtu,
+            vlan: self.vlan,
+            dscp: self.dscp,
+            priority: self.priority,
+            pfc: self.pfc,
+            max_qps: self.queue_pairs,
+            ..Default::default()
+        }
+    }
+}
+
+fn check_range<T: PartialOrd + std::fmt::Display>(
+    setting: &'static str,
+    what: &str,
+    value: T,
+    range: std::ops::RangeInclusive<T>,
+) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let (least, most) = range.into_inner();
+    let message = format!("{what} of {value} is out of range; use {least} to {most}");
+    Err(Error::in_setting(setting, message))
+}

@@ -1,0 +1,92 @@
+//! QP1, which carries the connection manager's datagrams.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::Instant;
+
+use bnxt_diag::{DropReason, Probe};
+use bnxt_driver::{DatagramPort, Device, PdId, QpKind};
+use bnxt_ibcm::mad::MadBytes;
+use bnxt_ibcm::{GSI_QKEY, GSI_QPN, Manager};
+
+use super::{PathState, TURN_BUDGET};
+use crate::{Error, ErrorKind, Result};
+
+/// Deep enough for the burst of a few hundred peers that start together.
+const DEPTH: u32 = 512;
+/// The most datagrams that wait for a path or for room in the send queue.
+const MAX_WAITING: usize = 2048;
+
+pub(super) struct Management {
+    port: DatagramPort,
+    waiting: VecDeque<(IpAddr, MadBytes)>,
+}
+
+impl Management {
+    pub(super) fn open(device: &mut Device, pd: PdId) -> Result<Self> {
+        let port = DatagramPort::open(device, pd, QpKind::Gsi, DEPTH, size_of::<MadBytes>())?;
+        Ok(Self {
+            port,
+            waiting: VecDeque::new(),
+        })
+    }
+
+    pub(super) fn receive(&mut self, cm: &mut Manager, probe: &Probe, now: Instant) -> bool {
+        let unusable = |cm: &Manager| {
+            let counters = cm.counters();
+            counters.malformed + counters.unexpected + counters.overloaded
+        };
+        let unusable_before = unusable(cm);
+        let mut busy = false;
+        for _ in 0..TURN_BUDGET {
+            let Some(datagram) = self.port.receive() else {
+                break;
+            };
+            cm.receive(datagram.source, datagram.payload, now);
+            busy = true;
+        }
+        probe.dropped(DropReason::BadMad, unusable(cm) - unusable_before);
+        busy
+    }
+
+    pub(super) fn transmit(
+        &mut self,
+        cm: &mut Manager,
+        probe: &Probe,
+        mut path_to: impl FnMut(IpAddr) -> PathState,
+    ) -> Result<bool> {
+        if self.port.has_failed() {
+            let message = "QP1 has failed, so no connection can be made. Reopen the device";
+            return Err(Error::new(ErrorKind::DeviceLost, message));
+        }
+        while let Some(datagram) = cm.poll_transmit() {
+            if self.waiting.len() == MAX_WAITING {
+                // The oldest has the least chance: its peer is silent, or it has been repeated.
+                self.waiting.pop_front();
+                probe.dropped(DropReason::PendingFull, 1);
+            }
+            self.waiting.push_back(datagram);
+        }
+        let before = self.waiting.len();
+        let mut has_room = true;
+        self.waiting.retain(|(peer, mad)| {
+            !has_room
+                || match path_to(*peer) {
+                    PathState::Pending => true,
+                    PathState::Ready(path) => {
+                        has_room = self.port.send(path.ah(), GSI_QPN, GSI_QKEY, mad);
+                        !has_room
+                    }
+                    PathState::Failed(_) => {
+                        probe.dropped(DropReason::Unresolved, 1);
+                        false
+                    }
+                }
+        });
+        Ok(self.waiting.len() < before)
+    }
+
+    pub(super) fn close(self, device: &mut Device) -> Result<()> {
+        Ok(self.port.close(device)?)
+    }
+}

@@ -1,0 +1,167 @@
+//! All that happens off the polling cores: firmware, the underlay, QP1 and connection set-up.
+
+mod management;
+mod paths;
+mod publish;
+mod services;
+mod session;
+
+use std::sync::Arc;
+
+use bnxt_diag::Counter;
+use bnxt_driver::{Device, Link};
+use bnxt_vfio::PciFunction;
+
+pub(crate) use paths::{Path, PathState};
+use publish::Publisher;
+pub(crate) use services::Services;
+use session::Condition;
+pub(crate) use session::{HaltOnDrop, Handle, Owner, Session};
+
+use crate::pools::PoolsMemory;
+use crate::{Event, NicBuilder, Port, Result};
+
+/// The most items that one turn takes from one source, so that a flood starves no other.
+const TURN_BUDGET: usize = 64;
+/// A generous estimate of the DMA memory that firmware's context and our rings take.
+const DRIVER_MEMORY: usize = 24 << 20;
+
+/// The state of the control thread. Set-up calls borrow it on their own threads.
+pub(crate) struct Control {
+    pub services: Services,
+    publisher: Publisher,
+    condition: Arc<Condition>,
+}
+
+impl Control {
+    fn open(
+        function: Box<dyn PciFunction>,
+        mtu: u16,
+        settings: &NicBuilder,
+        condition: Arc<Condition>,
+        handle: &Handle,
+    ) -> Result<(Self, Vec<Port>)> {
+        let dma = function.dma();
+        let pool_bytes = settings.core_count() * settings.pool_sizes().bytes();
+        dma.reserve(
+            DRIVER_MEMORY + pool_bytes,
+            "rings, context memory and packet buffers",
+        )?;
+        let device = Device::open(
+            function,
+            settings.driver(mtu),
+            Box::new(handle.hook.clone()),
+        )?;
+        let services = Services::open(device, settings, &handle.hook, &condition.owner)?;
+
+        let port = |index| {
+            Ok(Port {
+                index,
+                cpu: settings.cpus.get(index).copied(),
+                pools: PoolsMemory::new(&dma, settings.pool_sizes())?,
+                control: handle.clone(),
+            })
+        };
+        let ports = (0..settings.core_count())
+            .map(port)
+            .collect::<Result<_>>()?;
+        let publisher = Publisher::new(&services);
+        Ok((
+            Self {
+                services,
+                publisher,
+                condition,
+            },
+            ports,
+        ))
+    }
+
+    /// One turn. Returns whether there was anything to do.
+    pub(crate) fn step(&mut self) -> bool {
+        let mut busy = self.services.begin_turn();
+        for _ in 0..TURN_BUDGET {
+            let Some(event) = self.services.device.poll_event() else {
+                break;
+            };
+            self.on_device_event(event);
+            busy = true;
+        }
+        let is_usable = self.services.device.failure().is_none();
+        busy |= is_usable && self.services.receive();
+        for _ in 0..TURN_BUDGET {
+            let Some(event) = self.services.cm.poll_event() else {
+                break;
+            };
+            self.on_cm_event(event);
+            busy = true;
+        }
+        if is_usable {
+            busy |= self.services.transmit().unwrap_or_else(|error| {
+                self.condition.lose_device(error.to_string());
+                false
+            });
+        }
+        if !self.condition.has_ended() {
+            self.publisher
+                .step(&mut self.services, self.condition.all_cores_started());
+        }
+        busy
+    }
+
+    fn on_device_event(&mut self, event: bnxt_driver::Event) {
+        match event {
+            bnxt_driver::Event::Link(link) => self.on_link(link),
+            bnxt_driver::Event::Failed(failure) => {
+                let error = bnxt_driver::Error::Failed {
+                    step: "running the device",
+                    failure,
+                };
+                self.condition.lose_device(error.to_string());
+            }
+            // Every QP of a core completes on its CQ, and its connections share an SRQ.
+            bnxt_driver::Event::CqFailed { cq, fault } => self.condition.lose_device(format!(
+                "completion queue {} has failed: {fault}. Open the device again",
+                cq.0
+            )),
+            bnxt_driver::Event::SrqFailed(srq) => self.condition.lose_device(format!(
+                "shared receive queue {} has failed. Open the device again",
+                srq.0
+            )),
+            _ => {}
+        }
+    }
+
+    fn on_link(&mut self, link: Link) {
+        self.services.probe.add(Counter::LinkChanges, 1);
+        if link.up {
+            tracing::info!("the Ethernet link is up at {} Mb/s", link.speed);
+            self.services.link_came_up();
+        } else {
+            tracing::warn!("the Ethernet link is down; check the cable and the switch port");
+        }
+        self.condition.owner.events.push(if link.up {
+            Event::LinkUp
+        } else {
+            Event::LinkDown
+        });
+    }
+
+    fn on_cm_event(&mut self, event: bnxt_ibcm::Event) {
+        match event.owner {
+            bnxt_ibcm::Owner::Ipoib | bnxt_ibcm::Owner::Verbs => {}
+        }
+    }
+
+    /// Ends every connection.
+    fn begin_close(&mut self) {
+        self.services.begin_turn();
+    }
+
+    fn has_said_goodbye(&self) -> bool {
+        !self.services.cm.is_disconnecting()
+    }
+
+    fn close(self) -> Result<()> {
+        self.services.close()
+    }
+}

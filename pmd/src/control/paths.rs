@@ -1,0 +1,244 @@
+//! The way to each peer: an underlay neighbour and an address handle.
+//!
+//! RoCE has no subnet administrator to ask, so this stands in for path records.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use bnxt_driver::{AhId, Device, Gid, PdId, Route};
+use bnxt_underlay::{Event, Mac, Neighbour, Underlay};
+
+use crate::{Error, ErrorKind};
+
+/// An address handle outlives its last use by this long, since a posted send may still name it.
+const LINGER: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// The most paths that exist only to answer someone, so that strangers cannot fill the card.
+const MAX_REPLY_PATHS: usize = 256;
+/// The most replaced address handles that linger, so that a flapping neighbour cannot either.
+const MAX_LINGERING: usize = 1024;
+
+/// A lease on the way to a peer. Its address handle stays valid while any clone exists.
+#[derive(Clone, Debug)]
+pub(crate) struct Path(Arc<Lease>);
+
+#[derive(Debug)]
+struct Lease {
+    route: Route,
+    ah: AhId,
+    stale: AtomicBool,
+}
+
+impl Path {
+    /// For UD sends.
+    pub(crate) fn ah(&self) -> AhId {
+        self.0.ah
+    }
+
+    /// For an RC QP.
+    pub(crate) fn route(&self) -> Route {
+        self.0.route
+    }
+
+    /// Whether the next hop has moved to another Ethernet address, so that a new path is needed.
+    pub(crate) fn is_stale(&self) -> bool {
+        self.0.stale.load(Ordering::Relaxed)
+    }
+
+    fn is_leased(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+/// The answer to a request for a path.
+#[derive(Clone, Debug)]
+pub(crate) enum PathState {
+    /// The next hop is being asked.
+    Pending,
+    Ready(Path),
+    /// There is none for now. Asking again later may give one.
+    Failed(Error),
+}
+
+/// Why a path is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Demand {
+    /// IPoIB or the application deals with this peer.
+    Wanted,
+    /// A management datagram is to go there, perhaps only a refusal.
+    Reply,
+}
+
+struct Entry {
+    demand: Demand,
+    path: Option<Path>,
+    last_used: Instant,
+}
+
+impl Entry {
+    /// Takes the path out, marked stale, if it leads to another Ethernet address than `mac`.
+    fn retire_unless_at(&mut self, mac: Mac, now: Instant) -> Option<(Path, Instant)> {
+        let moved = self.path.take_if(|path| path.route().next_hop != mac)?;
+        moved.0.stale.store(true, Ordering::Relaxed);
+        Some((moved, now))
+    }
+}
+
+pub(super) struct Paths {
+    pub underlay: Underlay,
+    pd: PdId,
+    gid: Gid,
+    entries: BTreeMap<IpAddr, Entry>,
+    reply_paths: usize,
+    /// Replaced paths, with their last use.
+    lingering: Vec<(Path, Instant)>,
+    next_sweep: Instant,
+}
+
+impl Paths {
+    pub(super) fn new(underlay: Underlay, pd: PdId, gid: Gid, now: Instant) -> Self {
+        let (entries, lingering) = Default::default();
+        Self {
+            underlay,
+            pd,
+            gid,
+            entries,
+            reply_paths: 0,
+            lingering,
+            next_sweep: now,
+        }
+    }
+
+    pub(super) fn get(
+        &mut self,
+        peer: IpAddr,
+        demand: Demand,
+        device: &mut Device,
+        now: Instant,
+    ) -> PathState {
+        let known = self.entries.get(&peer).map(|entry| entry.demand);
+        match (known, demand) {
+            (None, Demand::Reply) if self.reply_paths == MAX_REPLY_PATHS => {
+                let message = "too many strangers are being answered";
+                return PathState::Failed(Error::new(ErrorKind::Exhausted, message));
+            }
+            (None, Demand::Reply) => self.reply_paths += 1,
+            (Some(Demand::Reply), Demand::Wanted) => self.reply_paths -= 1,
+            _ => {}
+        }
+        let entry = self.entries.entry(peer).or_insert(Entry {
+            demand,
+            path: None,
+            last_used: now,
+        });
+        entry.last_used = now;
+        if demand == Demand::Wanted {
+            entry.demand = demand;
+        }
+        let next_hop = match self.underlay.resolve(peer, now) {
+            Ok(Some(mac)) => mac,
+            Ok(None) => return PathState::Pending,
+            Err(reason) => return PathState::Failed(unreachable(reason)),
+        };
+        self.lingering.extend(entry.retire_unless_at(next_hop, now));
+        if entry.path.is_none() && self.lingering.len() < MAX_LINGERING {
+            let route = Route::new(self.gid, peer, next_hop);
+            match device.create_ah(self.pd, &route) {
+                Ok(ah) => {
+                    entry.path = Some(Path(Arc::new(Lease {
+                        route,
+                        ah,
+                        stale: false.into(),
+                    })))
+                }
+                Err(error) => return PathState::Failed(error.into()),
+            }
+        }
+        entry
+            .path
+            .clone()
+            .map_or(PathState::Pending, PathState::Ready)
+    }
+
+    /// Does what is due, up to the next wanted peer that has become unreachable.
+    pub(super) fn tick(&mut self, device: &mut Device, now: Instant) -> Option<(IpAddr, Error)> {
+        self.underlay.tick(now);
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            self.sweep(device, now);
+        }
+        loop {
+            match self.underlay.poll_event()? {
+                Event::Resolved { peer, mac } | Event::Changed { peer, mac } => {
+                    let entry = self.entries.get_mut(&peer);
+                    self.lingering
+                        .extend(entry.and_then(|entry| entry.retire_unless_at(mac, now)));
+                }
+                Event::Unreachable { peer, error } if self.is_wanted(peer) => {
+                    return Some((peer, unreachable(error)));
+                }
+                Event::Unreachable { .. } => {}
+                Event::Conflict { mac } => tracing::warn!(
+                    "the host at {} also uses {}; give each host its own underlay address",
+                    mac_text(mac),
+                    self.gid.address()
+                ),
+            }
+        }
+    }
+
+    /// The underlay neighbours of the peers that we deal with.
+    pub(super) fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
+        self.underlay
+            .neighbours()
+            .filter(|neighbour| self.is_wanted(neighbour.peer))
+    }
+
+    fn is_wanted(&self, peer: IpAddr) -> bool {
+        self.entries
+            .get(&peer)
+            .is_some_and(|entry| entry.demand == Demand::Wanted)
+    }
+
+    fn sweep(&mut self, device: &mut Device, now: Instant) {
+        let mut keep = |path: Option<&Path>, last_used: &mut Instant| {
+            if path.is_some_and(Path::is_leased) {
+                *last_used = now;
+            }
+            let is_recent = now.duration_since(*last_used) < LINGER;
+            if let Some(path) = path.filter(|_| !is_recent)
+                && let Err(error) = device.destroy_ah(path.ah())
+            {
+                tracing::warn!("{error}");
+            }
+            is_recent
+        };
+        self.lingering
+            .retain_mut(|(path, last_used)| keep(Some(path), last_used));
+        self.entries.retain(|&peer, entry| {
+            let stays = keep(entry.path.as_ref(), &mut entry.last_used);
+            if !stays {
+                self.underlay.release(peer);
+                self.reply_paths -= usize::from(entry.demand == Demand::Reply);
+            }
+            stays
+        });
+    }
+}
+
+fn unreachable(reason: bnxt_underlay::ResolveError) -> Error {
+    use bnxt_underlay::ResolveError;
+    let kind = match reason {
+        ResolveError::Unreachable { .. } => ErrorKind::TimedOut,
+        ResolveError::Full { .. } => ErrorKind::Exhausted,
+        ResolveError::NotAHost { .. } | ResolveError::NoRoute { .. } => ErrorKind::InvalidInput,
+    };
+    Error::new(kind, reason.to_string())
+}
+
+pub(super) fn mac_text(mac: Mac) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
+}

@@ -1,0 +1,116 @@
+//! Copies the device's state to where `pmd-ctl` reads it.
+
+use std::time::{Duration, Instant};
+
+use bnxt_diag::{Layer, Neighbour, State};
+use bnxt_driver::Link;
+use bnxt_underlay::NeighbourState;
+
+use super::Services;
+use super::paths::mac_text;
+
+const TABLE_INTERVAL: Duration = Duration::from_millis(250);
+/// Reading the card's counters takes firmware commands.
+const COUNTER_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Publisher {
+    published: Option<(Link, bool)>,
+    next_tables: Instant,
+    next_counters: Instant,
+}
+
+impl Publisher {
+    pub(super) fn new(services: &Services) -> Self {
+        let info = services.device.info();
+        let (mac, chip) = (mac_text(info.mac), format!("{:?}", info.chip));
+        tracing::info!(
+            "opened {}: {chip}, firmware {}, {mac}, MTU {}",
+            info.name,
+            info.firmware,
+            info.mtu
+        );
+        services.hub.update_status(|status| {
+            status.state = State::Starting;
+            status.reason = None;
+            status.chip = chip;
+            status.firmware = info.firmware.to_string();
+            status.mac = mac;
+            status.underlay_mtu = info.mtu.into();
+        });
+        let now = services.now;
+        Self {
+            published: None,
+            next_tables: now,
+            next_counters: now + COUNTER_INTERVAL,
+        }
+    }
+
+    pub(super) fn step(&mut self, services: &mut Services, cores_started: bool) {
+        let link = services.device.link();
+        if self.published.replace((link, cores_started)) != Some((link, cores_started)) {
+            publish_state(services, link, cores_started);
+        }
+        if services.now >= self.next_tables {
+            self.next_tables = services.now + TABLE_INTERVAL;
+            let neighbours = services.paths.neighbours().map(describe).collect();
+            services.hub.set_neighbours(Layer::Underlay, neighbours);
+        }
+        if services.now >= self.next_counters {
+            self.next_counters = services.now + COUNTER_INTERVAL;
+            publish_counters(services);
+        }
+    }
+}
+
+fn publish_state(services: &Services, link: Link, cores_started: bool) {
+    let (state, reason) = match (cores_started, link.up) {
+        (false, _) => (State::Starting, Some("not every core is polling yet")),
+        (true, false) => (
+            State::LinkDown,
+            Some("no carrier; check the cable and the switch port"),
+        ),
+        (true, true) => (State::Up, None),
+    };
+    services.hub.update_status(|status| {
+        status.state = state;
+        status.reason = reason.map(Into::into);
+        status.speed_mbps = link.up.then_some(link.speed);
+    });
+}
+
+fn publish_counters(services: &mut Services) {
+    let underlay = services.paths.underlay.counters();
+    let ours = [
+        ("underlay_received", underlay.received),
+        ("underlay_malformed", underlay.malformed),
+        ("underlay_ignored", underlay.ignored),
+        ("underlay_unanswered", underlay.unanswered),
+        ("cm_received", services.cm.counters().received),
+        ("cm_sent", services.cm.counters().sent),
+        ("cm_repeated", services.cm.counters().repeated),
+        ("cm_rejects_sent", services.cm.counters().rejects_sent),
+    ];
+    match services.device.counters() {
+        Ok(counters) => services
+            .hub
+            .set_device_counters(counters.into_iter().chain(ours)),
+        Err(error) => tracing::debug!("{error}"),
+    }
+}
+
+fn describe(neighbour: bnxt_underlay::Neighbour) -> Neighbour {
+    let (state, mac) = match neighbour.state {
+        NeighbourState::Resolving => ("incomplete", None),
+        NeighbourState::Reachable(mac) => ("reachable", Some(mac)),
+        NeighbourState::Unreachable => ("unreachable", None),
+    };
+    Neighbour {
+        layer: Layer::Underlay,
+        address: neighbour.peer,
+        link_address: mac.map(mac_text),
+        state: state.into(),
+        peer: None,
+        transport: None,
+        mtu: None,
+    }
+}

@@ -1,0 +1,160 @@
+//! What IPoIB and verbs share on the control side.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bnxt_diag::{DropReason, Hub, Probe};
+use bnxt_driver::{Device, Gid, PdId};
+use bnxt_ibcm::{Manager, Mtu};
+use bnxt_underlay::Underlay;
+
+use super::management::Management;
+use super::paths::{Demand, Paths};
+use super::{Owner, PathState, TURN_BUDGET};
+use crate::event::Events;
+use crate::hook::Hook;
+use crate::{Error, Event, NicBuilder, Result};
+
+/// The DSCP is the upper six bits of the traffic class.
+const DSCP_SHIFT: u8 = 2;
+
+/// The device, the way to each peer, and connection management.
+pub(crate) struct Services {
+    pub device: Device,
+    /// The protection domain of every object.
+    pub pd: PdId,
+    /// Our underlay address.
+    pub gid: Gid,
+    pub cm: Manager,
+    pub hub: Arc<Hub>,
+    /// The control thread's counters.
+    pub probe: Probe,
+    /// The time at which this turn, or this set-up call, began.
+    pub now: Instant,
+    /// Repeatable in tests, and otherwise different at each start.
+    pub random: fastrand::Rng,
+    pub(super) paths: Paths,
+    management: Management,
+    events: Events,
+    hook: Hook,
+}
+
+impl Services {
+    pub(super) fn open(
+        mut device: Device,
+        settings: &NicBuilder,
+        hook: &Hook,
+        owner: &Owner,
+    ) -> Result<Self> {
+        let now = hook.clock.now();
+        let (mac, path_mtu) = (device.info().mac, device.info().path_mtu);
+        let underlay = Underlay::new(settings.underlay(mac), now)
+            .map_err(|error| Error::invalid(error.to_string()))?;
+        device.set_multicast(&underlay.multicast_macs())?;
+        let gid = device.add_gid(settings.ip.addr())?;
+        let pd = device.alloc_pd()?;
+
+        let mut random = settings
+            .seed
+            .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        let path_mtu = Mtu::at_most(path_mtu.into()).ok_or_else(|| {
+            Error::in_setting(
+                "mtu",
+                "no RoCE packet fits the Ethernet MTU; raise it".into(),
+            )
+        })?;
+        let cm = Manager::new(bnxt_ibcm::Config {
+            traffic_class: settings.dscp.unwrap_or(0) << DSCP_SHIFT,
+            service_level: settings.priority.unwrap_or(0),
+            max_connections: settings.queue_pairs as usize,
+            ..bnxt_ibcm::Config::new(gid.address(), eui64(mac), path_mtu, random.u64(..))
+        });
+        Ok(Self {
+            management: Management::open(&mut device, pd)?,
+            paths: Paths::new(underlay, pd, gid, now),
+            device,
+            pd,
+            gid,
+            cm,
+            hub: Arc::clone(&owner.hub),
+            probe: owner.hub.control_probe(),
+            now,
+            random,
+            events: owner.events.clone(),
+            hook: hook.clone(),
+        })
+    }
+
+    /// The way to `peer`. This never waits for the peer: ask again while it is pending.
+    pub(crate) fn path(&mut self, peer: IpAddr) -> PathState {
+        self.paths
+            .get(peer, Demand::Wanted, &mut self.device, self.now)
+    }
+
+    pub(super) fn begin_turn(&mut self) -> bool {
+        self.now = self.hook.clock.now();
+        self.hub.heartbeat();
+        self.hook.step_software_nic()
+    }
+
+    pub(super) fn link_came_up(&mut self) {
+        self.paths.underlay.link_up(self.now);
+    }
+
+    /// Takes in Ethernet frames and management datagrams, and runs the timers.
+    pub(super) fn receive(&mut self) -> bool {
+        let mut busy = false;
+        for _ in 0..TURN_BUDGET {
+            let Some(frame) = self.device.receive_frame() else {
+                break;
+            };
+            self.paths.underlay.receive(frame, self.now);
+            busy = true;
+        }
+        while let Some((peer, error)) = self.paths.tick(&mut self.device, self.now) {
+            tracing::warn!("{error}");
+            self.events.push(Event::PeerUnreachable { peer, error });
+        }
+        busy |= self.management.receive(&mut self.cm, &self.probe, self.now);
+        self.cm.tick(self.now);
+        busy
+    }
+
+    /// Sends what this turn has produced. Fails if QP1 has.
+    pub(super) fn transmit(&mut self) -> Result<bool> {
+        let Self {
+            management,
+            cm,
+            paths,
+            device,
+            probe,
+            now,
+            ..
+        } = self;
+        let mut busy = management.transmit(cm, probe, |peer| {
+            paths.get(peer, Demand::Reply, device, *now)
+        })?;
+        while let Some(frame) = paths.underlay.poll_transmit() {
+            if !device.send_frame(&frame) {
+                probe.dropped(DropReason::SendQueueFull, 1);
+            }
+            busy = true;
+        }
+        Ok(busy)
+    }
+
+    pub(super) fn close(mut self) -> Result<()> {
+        // What was sent last must leave before its queue goes.
+        self.hook.step_software_nic();
+        let management = self.management.close(&mut self.device);
+        self.device.close()?;
+        management
+    }
+}
+
+/// The node GUID that Linux derives from a MAC address.
+fn eui64([a, b, c, d, e, f]: [u8; 6]) -> u64 {
+    const LOCALLY_ADMINISTERED: u8 = 2;
+    u64::from_be_bytes([a ^ LOCALLY_ADMINISTERED, b, c, 0xff, 0xfe, d, e, f])
+}

@@ -1,0 +1,123 @@
+//! One polling thread's share of a NIC.
+
+use std::fmt;
+
+use bnxt_diag::{Gauge, Probe};
+
+use crate::control::{HaltOnDrop, Handle};
+use crate::pools::{Pools, PoolsMemory};
+use crate::{Packet, Result, affinity};
+
+/// A core that has not been started. Move it to the thread that will poll it.
+pub struct Port {
+    pub(crate) index: usize,
+    pub(crate) cpu: Option<usize>,
+    pub(crate) pools: PoolsMemory,
+    pub(crate) control: Handle,
+}
+
+impl Port {
+    /// Its position among the NIC's cores.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Makes the calling thread this core's, and pins it if the core was given a CPU.
+    pub fn start(self) -> Result<Core> {
+        let Self {
+            index,
+            cpu,
+            pools,
+            control,
+        } = self;
+        let probe = control.hub().core_probe(index);
+        if let Some(cpu) = cpu.filter(|_| !control.hook.clock.is_virtual()) {
+            affinity::pin_to(cpu)?;
+            probe.set_cpu(cpu);
+        }
+        let pools = Pools::new(pools);
+        probe.set(
+            Gauge::BuffersTotal,
+            (pools.small.total() + pools.large.total()) as u64,
+        );
+        let core = Core {
+            index,
+            pools,
+            probe,
+            control,
+        };
+        core.publish_buffers();
+        core.control.core_started();
+        Ok(core)
+    }
+
+    pub(crate) fn halt_on_drop(&self) -> HaltOnDrop {
+        self.control.halt_on_drop()
+    }
+}
+
+/// The queues and buffers of one thread, which shares them with no other.
+///
+/// Call [`poll`](Self::poll) in a loop. On a card, polling, sending and receiving make no
+/// allocation, take no lock and make no system call.
+pub struct Core {
+    index: usize,
+    pub(crate) pools: Pools,
+    pub(crate) probe: Probe,
+    pub(crate) control: Handle,
+}
+
+impl Core {
+    /// Its position among the NIC's cores.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// False once the [`Stopper`](crate::Stopper) has been used, the NIC has been closed, or
+    /// another core of [`Nic::run`](crate::Nic::run) has failed.
+    #[inline]
+    pub fn running(&self) -> bool {
+        self.control.is_running()
+    }
+
+    /// An empty packet with room for `capacity` bytes, unless no such buffer is free.
+    ///
+    /// Up to 4,096 bytes come from the pool of [`buffers`](crate::NicBuilder::buffers), and up to
+    /// 65,536 from that of [`large_buffers`](crate::NicBuilder::large_buffers).
+    #[inline]
+    pub fn alloc(&self, capacity: usize) -> Option<Packet> {
+        self.pools.alloc(capacity).map(Packet)
+    }
+
+    /// Does a bounded amount of pending work, and returns how much. It never waits.
+    ///
+    /// Fails with [`DeviceLost`](crate::ErrorKind::DeviceLost) or
+    /// [`Closed`](crate::ErrorKind::Closed) once the device can no longer be used.
+    #[inline]
+    pub fn poll(&mut self) -> Result<usize> {
+        // Read first: whatever was flushed before the failure was announced is then reaped below.
+        let usable = self.control.check_usable();
+        let hook = &self.control.hook;
+        let work = usize::from(hook.is_simulated() && hook.step_software_nic());
+        self.publish_buffers();
+        usable.map(|()| work)
+    }
+
+    #[inline]
+    fn publish_buffers(&self) {
+        let free = self.pools.small.free() + self.pools.large.free();
+        self.probe.set(Gauge::BuffersFree, free as u64);
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Port({})", self.index)
+    }
+}
+
+impl fmt::Debug for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Core({})", self.index)
+    }
+}

@@ -1,0 +1,115 @@
+//! The library's one error type.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// A result with this library's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a program can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or an argument is wrong, or above a limit.
+    InvalidInput,
+    /// The host lacks something: the device, a permission, hugepages, locked memory, a CPU.
+    Host,
+    /// The device refused a request, and still works.
+    Device,
+    /// The device failed, was reset or is gone. [`Nic::reopen`](crate::Nic::reopen) may mend it.
+    DeviceLost,
+    /// The [`Nic`](crate::Nic) has been closed.
+    Closed,
+    /// A queue, a table or a pool is full for now.
+    Exhausted,
+    /// The peer did not answer in time.
+    TimedOut,
+    /// The peer refused, or the connection is over.
+    Connection,
+}
+
+/// A failure. Its message names the step, the values, the reason and the remedy.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Cow<'static, str>,
+    setting: Option<&'static str>,
+}
+
+impl Error {
+    /// A fixed message allocates nothing, so a polling core may make one.
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            setting: None,
+        }
+    }
+
+    pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn host(reason: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Host, reason.to_string())
+    }
+
+    /// A wrong value for the builder method `setting`.
+    pub(crate) fn in_setting(setting: &'static str, message: String) -> Self {
+        Self {
+            setting: Some(setting),
+            ..Self::invalid(message)
+        }
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the setting at fault, such as `mtu`, where there is one.
+    pub fn setting(&self) -> Option<&str> {
+        self.setting
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// The message, since this is what `main` prints when it returns an error.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.message, self.kind)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<bnxt_dma::Error> for Error {
+    fn from(error: bnxt_dma::Error) -> Self {
+        Self::host(error)
+    }
+}
+
+impl From<bnxt_driver::Error> for Error {
+    fn from(error: bnxt_driver::Error) -> Self {
+        use bnxt_driver::Error as Driver;
+        use bnxt_driver::queues::RingError;
+        let kind = match error {
+            Driver::Pci { .. } | Driver::Memory(_) | Driver::Ring(RingError::Memory(_)) => {
+                ErrorKind::Host
+            }
+            Driver::Ring(_) => ErrorKind::InvalidInput,
+            Driver::TooLarge { .. } | Driver::TooSmall { .. } => ErrorKind::InvalidInput,
+            Driver::Exhausted { .. } => ErrorKind::Exhausted,
+            Driver::Unsupported { .. } | Driver::Refused { .. } => ErrorKind::Device,
+            Driver::Timeout { .. } | Driver::Failed { .. } | Driver::Runaway { .. } => {
+                ErrorKind::DeviceLost
+            }
+        };
+        Self::new(kind, error.to_string())
+    }
+}

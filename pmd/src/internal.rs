@@ -1,0 +1,41 @@
+//! For this project's own tools and tests. Not part of the API: any release may change it.
+
+use std::sync::Arc;
+
+use bnxt_diag::Hub;
+
+use crate::clock::Clock;
+pub use crate::clock::VirtualClock;
+use crate::control::Session;
+pub use crate::device_name::DeviceName;
+use crate::{Nic, NicBuilder};
+
+/// Where the NIC's counters, dumps and status are.
+pub fn hub(nic: &Nic) -> Arc<Hub> {
+    Arc::clone(&nic.owner.hub)
+}
+
+/// Sizes each core's pools to fill `bytes`. Call it after the IPoIB link is set.
+pub fn with_buffer_memory(builder: NicBuilder, bytes: u64) -> NicBuilder {
+    builder.buffer_memory(bytes)
+}
+
+/// Makes the NIC repeatable. It has no thread and pins none: [`step`] stands in for control.
+pub fn on_virtual_time(builder: NicBuilder, clock: &VirtualClock, seed: u64) -> NicBuilder {
+    NicBuilder {
+        clock: Clock(Some(clock.clone())),
+        seed: Some(seed),
+        ..builder
+    }
+}
+
+/// One turn of the control thread. Returns whether there was anything to do.
+pub fn step(nic: &Nic) -> bool {
+    nic.session.as_ref().is_some_and(Session::step)
+}
+
+/// The software NIC behind `nic`, if it is one.
+#[cfg(feature = "sim")]
+pub fn card(nic: &Nic) -> Option<bnxt_sim::Card> {
+    nic.hook.card.clone()
+}

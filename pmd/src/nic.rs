@@ -1,0 +1,250 @@
+//! An open device, from bring-up to teardown.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, mem, panic, thread};
+
+use bnxt_diag::{Hub, State};
+use bnxt_vfio::host::Host;
+use bnxt_vfio::{PciFunction, VfioFunction};
+
+use crate::builder::DEFAULT_MTU;
+use crate::control::{Owner, Session};
+use crate::device_name::DeviceName;
+use crate::event::Events;
+use crate::hook::Hook;
+use crate::observers::Observers;
+use crate::{Cidr, Core, Error, ErrorKind, Event, NicBuilder, Port, Result};
+
+/// Asks a [`Nic`]'s cores to stop, from any thread.
+#[derive(Clone, Debug)]
+pub struct Stopper(Arc<AtomicBool>);
+
+impl Stopper {
+    /// Makes [`Core::running`] false, for good.
+    pub fn stop(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`stop`](Self::stop) has been called.
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A card or a software NIC that this process owns, with the thread that controls it.
+///
+/// Dropping it does what [`close`](Self::close) does.
+pub struct Nic {
+    settings: NicBuilder,
+    device: DeviceName,
+    pub(crate) hook: Hook,
+    pub(crate) owner: Owner,
+    ports: Mutex<Vec<Port>>,
+    /// None after a failed reopen.
+    pub(crate) session: Option<Session>,
+    _observers: Observers,
+}
+
+impl Nic {
+    /// Begins the settings for `device`, whose address on the Ethernet will be `ip`.
+    ///
+    /// | `device` | Meaning |
+    /// |---|---|
+    /// | `0000:3b:00.0`, `3b:00.0` | A function bound to `vfio-pci` |
+    /// | `auto` | The one supported function that is bound to `vfio-pci` |
+    /// | `sim:wire=NAME` | A software NIC, joined to those of this process with the same `NAME` |
+    /// | `sim:OPTION,...` | A software NIC with any of the options that `pmd -d` takes |
+    pub fn builder(device: &str, ip: Cidr) -> NicBuilder {
+        NicBuilder::new(device, ip)
+    }
+
+    pub(crate) fn open(settings: NicBuilder) -> Result<Self> {
+        let device = match settings.device.clone()? {
+            DeviceName::Automatic => {
+                DeviceName::Pci(Host::this().only_bound().map_err(Error::host)?.address)
+            }
+            named => named,
+        };
+        let hub = Hub::new();
+        hub.update_status(|status| {
+            status.device = device.to_string();
+            status.simulated = device.is_simulated();
+            status.ip = settings.ip.to_string();
+        });
+        let observers = Observers::start(&settings, &device, &hub)?;
+        let mut nic = Self {
+            hook: Hook::new(&device, settings.clock.clone())?,
+            owner: Owner {
+                hub,
+                events: Events::new(),
+                stopper: Stopper(Arc::default()),
+            },
+            settings,
+            device,
+            ports: Mutex::default(),
+            session: None,
+            _observers: observers,
+        };
+        nic.start_session()?;
+        Ok(nic)
+    }
+
+    fn start_session(&mut self) -> Result<()> {
+        let function: Box<dyn PciFunction> = match (&self.device, self.hook.function()) {
+            (_, Some(software)) => software,
+            (DeviceName::Pci(address), _) => {
+                Box::new(VfioFunction::open(*address).map_err(Error::host)?)
+            }
+            (name, None) => return Err(Error::invalid(format!("`{name}` cannot be opened"))),
+        };
+        let mtu = self
+            .settings
+            .mtu
+            .or(self.hook.wire_mtu())
+            .unwrap_or(DEFAULT_MTU);
+        let (session, ports) =
+            Session::start(function, mtu, &self.settings, &self.hook, &self.owner)?;
+        // A reopened device must not repeat its connection ids.
+        self.settings.seed = self
+            .settings
+            .seed
+            .map(|seed| fastrand::Rng::with_seed(seed).u64(..));
+        self.session = Some(session);
+        self.ports = Mutex::new(ports);
+        Ok(())
+    }
+
+    /// Whether the device is a software NIC.
+    pub fn is_simulated(&self) -> bool {
+        self.device.is_simulated()
+    }
+
+    /// How many cores it has.
+    pub fn core_count(&self) -> usize {
+        self.settings.core_count()
+    }
+
+    /// The MTU of its IPoIB link, if it has one.
+    pub fn ipoib_mtu(&self) -> Option<usize> {
+        self.owner.hub.status().mtu.map(|mtu| mtu as usize)
+    }
+
+    /// A handle that ends [`Core::running`].
+    pub fn stopper(&self) -> Stopper {
+        self.owner.stopper.clone()
+    }
+
+    /// The oldest unread event. The latest 256 are kept.
+    pub fn event(&self) -> Option<Event> {
+        self.owner.events.pop()
+    }
+
+    /// Takes the cores, to be started on threads of the application's own.
+    ///
+    /// They can be taken once after each open or reopen, here or by [`run`](Self::run).
+    pub fn ports(&self) -> Result<Vec<Port>> {
+        let ports = mem::take(&mut *self.ports.lock().unwrap_or_else(PoisonError::into_inner));
+        if ports.is_empty() {
+            return Err(Error::invalid(
+                "taking the cores: they are handed out once after each successful open; call \
+                 `Nic::reopen` for new ones",
+            ));
+        }
+        Ok(ports)
+    }
+
+    /// Calls `body` on a thread of its own for each core, and returns when all have returned.
+    ///
+    /// The results are in the order of the cores. If one fails or panics, [`Core::running`] turns
+    /// false for the others, and that error or panic comes out here.
+    pub fn run<T: Send>(&self, body: impl Fn(&mut Core) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let run_core = |port: Port| {
+            let halt = port.halt_on_drop();
+            let value = body(&mut port.start()?)?;
+            halt.cancel();
+            Ok(value)
+        };
+        let ports = self.ports()?;
+        thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for port in ports {
+                let halt = port.halt_on_drop();
+                let named = thread::Builder::new().name(format!("pmd-core-{}", port.index()));
+                threads.push(
+                    named
+                        .spawn_scoped(scope, || run_core(port))
+                        .map_err(|reason| {
+                            Error::host(format!(
+                                "starting a polling thread: {reason}. Raise `ulimit -u`"
+                            ))
+                        })?,
+                );
+                halt.cancel();
+            }
+            let joined = threads.into_iter().map(|thread| thread.join());
+            let results: Vec<_> = joined
+                .map(|end| end.unwrap_or_else(|p| panic::resume_unwind(p)))
+                .collect();
+            results.into_iter().collect()
+        })
+    }
+
+    /// Closes the device, resets it and brings it up again with the same settings.
+    ///
+    /// This is the remedy for [`ErrorKind::DeviceLost`]. Drop every [`Core`] and [`Port`] first,
+    /// and take new ones afterwards. Counters, dumps and the control socket carry on. If it
+    /// fails, it may be called again.
+    pub fn reopen(&mut self) -> Result<()> {
+        self.ports = Mutex::default();
+        if self.session.as_ref().is_some_and(Session::has_cores) {
+            return Err(Error::invalid(
+                "reopening the device: a `Core` or `Port` of it still exists; drop them all first",
+            ));
+        }
+        if let Some(Err(error)) = self.session.take().map(Session::close) {
+            tracing::debug!("closing the device before reopening it: {error}");
+        }
+        self.start_session().inspect_err(|error| {
+            self.owner.hub.update_status(|status| {
+                status.state = State::Failed;
+                status.reason = Some(error.to_string());
+            });
+        })
+    }
+
+    /// Says goodbye to peers, stops all DMA and gives the device back.
+    ///
+    /// It succeeds on a lost device too. A [`Core`] that still exists gets
+    /// [`ErrorKind::Closed`] from then on.
+    pub fn close(mut self) -> Result<()> {
+        self.shut_down()
+    }
+
+    fn shut_down(&mut self) -> Result<()> {
+        self.ports = Mutex::default();
+        let closed = self.session.take().map_or(Ok(()), Session::close);
+        self.owner
+            .hub
+            .update_status(|status| status.state = State::Stopped);
+        match closed {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => Ok(()),
+            closed => closed,
+        }
+    }
+}
+
+impl Drop for Nic {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+impl fmt::Debug for Nic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Nic({}, {})", self.device, self.settings.ip)
+    }
+}

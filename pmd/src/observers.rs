@@ -1,0 +1,48 @@
+//! The threads through which an operator sees a NIC. They outlive a reopened device.
+
+use std::sync::Arc;
+
+use bnxt_diag::Hub;
+use bnxt_diag::control::{self, Server};
+use bnxt_diag::dump::FileWriter;
+use bnxt_diag::metrics::HttpServer;
+
+use crate::builder::ControlSocket;
+use crate::device_name::DeviceName;
+use crate::{Error, NicBuilder, Result, affinity};
+
+/// Each stops when it is dropped.
+pub(crate) struct Observers {
+    _dump_file: Option<FileWriter>,
+    _metrics: Option<HttpServer>,
+    _control_socket: Option<Server>,
+}
+
+impl Observers {
+    /// Comes before the device is touched: the socket's lock keeps a second instance out, and
+    /// `pmd-ctl` can tell how far a hanging bring-up has come.
+    pub(crate) fn start(
+        settings: &NicBuilder,
+        device: &DeviceName,
+        hub: &Arc<Hub>,
+    ) -> Result<Self> {
+        let serve = |socket: &ControlSocket| {
+            let path = match (socket, device) {
+                (ControlSocket::At(path), _) => path.clone(),
+                (_, DeviceName::Pci(address)) => control::default_path(&address.to_string())?,
+                _ => control::default_path(&format!("sim-{}", settings.ip.addr()))?,
+            };
+            Server::bind(path)?.serve(Arc::clone(hub))
+        };
+        let keep_dumps = |directory| FileWriter::start(Arc::clone(hub), directory);
+        let serve_metrics = |address| HttpServer::start(Arc::clone(hub), address);
+        let start = || -> Result<Self, bnxt_diag::Error> {
+            Ok(Self {
+                _control_socket: settings.control_socket.as_ref().map(serve).transpose()?,
+                _dump_file: settings.state_dir.as_deref().map(keep_dumps).transpose()?,
+                _metrics: settings.metrics.map(serve_metrics).transpose()?,
+            })
+        };
+        affinity::start_aside(&settings.cpus, start).map_err(Error::host)
+    }
+}
