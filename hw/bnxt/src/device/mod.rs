@@ -7,6 +7,7 @@ mod function;
 mod memory;
 mod open;
 mod paths;
+mod probe;
 mod qp;
 mod queues;
 mod roce;
@@ -18,6 +19,7 @@ use bnxt_hsi::rcfw::FuncAttributes;
 use bnxt_hsi::regs::Chip;
 
 pub use doorbells::DoorbellPage;
+pub use probe::Probe;
 pub use roce::Limits;
 
 use crate::backing_store::BackingStore;

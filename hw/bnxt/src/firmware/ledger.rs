@@ -15,6 +15,9 @@ use bnxt_hsi::rcfw::{
 use super::{Firmware, State};
 use crate::{AhId, CqId, Error, Failure, MemoryKey, Qpn, SrqId};
 
+/// The step of teardown.
+pub(crate) const CLOSING: &str = "closing the device";
+
 /// Something to undo. Teardown goes in the order of these variants, which is Linux's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Held {
@@ -196,7 +199,7 @@ impl Firmware {
         if self.state == State::Closed {
             return Ok(());
         }
-        self.begin("closing the device");
+        self.begin(CLOSING);
         let mut result = Ok(());
         while let Some(object) = self.ledger.pop_first() {
             let undone = self.undo(object);

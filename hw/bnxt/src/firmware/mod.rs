@@ -13,7 +13,7 @@ use bnxt_dma::DmaSpace;
 use bnxt_hsi::regs::{CONTROL_BAR, DOORBELL_BAR};
 use bnxt_vfio::{Bar, PciFunction};
 
-pub(crate) use ledger::Held;
+pub(crate) use ledger::{CLOSING, Held};
 
 use crate::journal::{self, Entry, Message};
 use crate::{Clock, Error, Failure, Journal};
@@ -108,6 +108,10 @@ impl Firmware {
 
     pub(crate) fn now(&self) -> Instant {
         self.clock.now()
+    }
+
+    pub(crate) fn relax(&mut self) {
+        self.clock.relax();
     }
 
     /// Runs an operation on the PCI function, and names the step if it fails.
@@ -223,7 +227,7 @@ impl Firmware {
             if late {
                 return Ok(None);
             }
-            self.clock.relax();
+            self.relax();
         }
     }
 

@@ -1,0 +1,284 @@
+//! A trial of a card from reset to loopback packets, for finding out where it stops.
+
+use std::fmt;
+use std::time::Duration;
+
+use bnxt_dma::{DmaBuf, PAGE_SIZE};
+use bnxt_hsi::cqe::STATUS_OK;
+use bnxt_hsi::wqe::flags::SIGNAL;
+use bnxt_vfio::PciFunction;
+
+use super::{Device, Info, Limits};
+use crate::queues::{
+    Completion, CompletionRing, Operation, ReceiveRing, Remote, Request, Segment, SendRing,
+    SendShape,
+};
+use crate::{
+    Clock, Config, DatagramPort, Error, Event, Journal, Link, MrSpec, PdId, QpKind, QpSpec,
+    Receive, ReceiveSettings, RemoteAccess, Route, SendSettings,
+};
+
+/// Link training takes several seconds.
+const LINK_TIMEOUT: Duration = Duration::from_secs(10);
+const PACKET_TIMEOUT: Duration = Duration::from_secs(2);
+const PAYLOAD: &[u8; 24] = b"bnxt-pmd loopback probe.";
+const QKEY: u32 = 0x1234;
+const REMEDY: &str = "Check that the link is up and look for IOMMU faults in `dmesg`; then report it with this probe's file";
+
+/// What a trial found. `Display` prints all of it.
+#[derive(Debug)]
+pub struct Probe {
+    /// The stages that were begun, in order. All succeeded, but for the last if there is an `error`.
+    pub stages: Vec<&'static str>,
+    /// What ended the trial early.
+    pub error: Option<Error>,
+    /// What the card is and can do, if it came up.
+    pub card: Option<(Info, Limits)>,
+    /// The link, which may be down without failing the trial.
+    pub link: Link,
+    /// The card's counters at the end.
+    pub counters: Vec<(&'static str, u64)>,
+    /// Every command, with its reply.
+    pub journal: Journal,
+}
+
+impl Probe {
+    /// Opens the card, sends a datagram and an RDMA write to itself, and closes it.
+    pub fn run(function: Box<dyn PciFunction>, config: Config, clock: Box<dyn Clock>) -> Self {
+        let journal = config.journal.clone();
+        let mut probe = Self {
+            stages: Vec::new(),
+            error: None,
+            card: None,
+            link: Link::default(),
+            counters: Vec::new(),
+            journal,
+        };
+        let mut device = match Device::open(function, config, clock) {
+            Ok(device) => device,
+            Err(error) => {
+                probe.stages = probe.journal.steps();
+                // Unwinding is no progress.
+                probe
+                    .stages
+                    .pop_if(|stage| *stage == crate::firmware::CLOSING);
+                probe.error = Some(error);
+                return probe;
+            }
+        };
+        probe.stages = probe.journal.steps();
+        probe.card = Some((device.info.clone(), device.limits));
+        let tried = probe.try_traffic(&mut device);
+        probe.link = device.link;
+        probe.counters = device.counters().unwrap_or_default();
+        if tried.is_ok() {
+            probe.stages.push(crate::firmware::CLOSING);
+        }
+        probe.error = tried.and(device.close()).err();
+        probe
+    }
+
+    fn try_traffic(&mut self, device: &mut Device) -> Result<(), Error> {
+        self.stages
+            .push(device.firmware.begin("waiting for the link"));
+        device.wait_for(LINK_TIMEOUT, |device| device.link.up.then_some(()))?;
+        let pd = device.alloc_pd()?;
+        let own = device.gids[0];
+        let route = Route::new(own, own.address, device.info.mac);
+
+        self.stages.push(DATAGRAM);
+        loop_datagram(device, pd, &route)?;
+        self.stages.push(WRITE);
+        loop_write(device, pd, &route)
+    }
+}
+
+const DATAGRAM: &str = "sending a datagram to itself";
+const WRITE: &str = "writing to its own memory over RC";
+
+fn lost(step: &'static str, problem: impl Into<String>) -> Error {
+    Error::Unsupported {
+        step,
+        problem: problem.into(),
+        remedy: REMEDY,
+    }
+}
+
+fn loop_datagram(device: &mut Device, pd: PdId, route: &Route) -> Result<(), Error> {
+    let mut port = DatagramPort::open(
+        device,
+        pd,
+        QpKind::Datagram { qkey: QKEY },
+        1,
+        PAYLOAD.len(),
+    )?;
+    let ah = device.create_ah(pd, route)?;
+    device.firmware.begin(DATAGRAM);
+    port.send(ah, port.qpn().0, QKEY, PAYLOAD);
+    match device.wait_for(PACKET_TIMEOUT, |_| {
+        port.receive().map(|datagram| datagram.payload == PAYLOAD)
+    })? {
+        Some(true) => port.close(device),
+        Some(false) => Err(lost(DATAGRAM, "it came back changed")),
+        None if port.has_failed() => Err(lost(DATAGRAM, "its QP failed")),
+        None => Err(lost(
+            DATAGRAM,
+            format!("it did not come back within {PACKET_TIMEOUT:?}"),
+        )),
+    }
+}
+
+/// Closing the device destroys what this creates.
+fn loop_write(device: &mut Device, pd: PdId, route: &Route) -> Result<(), Error> {
+    const TARGET_AT: usize = PAGE_SIZE / 2;
+    let access = RemoteAccess {
+        write: true,
+        ..RemoteAccess::default()
+    };
+    let memory = device.dma().alloc(PAGE_SIZE, "a loopback packet")?;
+    memory.copy_in(0, PAYLOAD);
+    let key = device.register_mr(&whole(&memory, pd, access))?.0;
+
+    let page = device.alloc_doorbell_page();
+    let completions = CompletionRing::new(device.dma(), 2)?;
+    let mut sends = SendRing::new(
+        device.dma(),
+        device.format,
+        SendShape {
+            depth: 1,
+            inline: 0,
+            reliable: true,
+        },
+    )?;
+    let receives = ReceiveRing::new(device.dma(), device.format.wqe_mode, 1)?;
+    let cq = device.create_cq((&completions).into(), page.index())?;
+    let qpn = device.create_qp(&QpSpec {
+        kind: QpKind::Connected { access },
+        pd,
+        doorbell_page: page.index(),
+        handle: 1,
+        send_cq: cq,
+        receive_cq: cq,
+        send: (&sends).into(),
+        receive: Receive::Own((&receives).into()),
+        inline: 0,
+    })?;
+    let mtu = device.info.path_mtu;
+    device.start_receiving(
+        qpn,
+        &ReceiveSettings {
+            route: *route,
+            peer_qpn: qpn.0,
+            psn: 0,
+            mtu,
+            read_depth: 1,
+            rnr_timer: 12,
+        },
+    )?;
+    device.start_sending(
+        qpn,
+        &SendSettings {
+            psn: 0,
+            ack_timeout: 14,
+            retries: 7,
+            rnr_retries: 0,
+            read_depth: 1,
+        },
+    )?;
+    sends.set_id(qpn.0);
+    sends.connect(0, mtu.into());
+
+    device.firmware.begin(WRITE);
+    let write = Operation::Write(Remote {
+        address: memory.iova() + TARGET_AT as u64,
+        key,
+    });
+    sends.post(
+        &Request {
+            flags: SIGNAL,
+            ..Request::new(write)
+        },
+        Segment {
+            address: memory.iova(),
+            len: PAYLOAD.len() as u32,
+            key,
+        },
+    );
+    sends.ring(&mut page.ringer());
+    match device
+        .wait_for(PACKET_TIMEOUT, |_| completions.peek())?
+        .map(|entry| entry.parse())
+    {
+        Some(Completion::Sent {
+            status: STATUS_OK, ..
+        }) if memory.read::<[u8; 24]>(TARGET_AT) == *PAYLOAD => Ok(()),
+        Some(Completion::Sent {
+            status: STATUS_OK, ..
+        }) => Err(lost(WRITE, "it completed, but the data is not there")),
+        Some(other) => Err(lost(WRITE, format!("it ended with {other:?}"))),
+        None => Err(lost(
+            WRITE,
+            format!("it did not complete within {PACKET_TIMEOUT:?}"),
+        )),
+    }
+}
+
+fn whole(memory: &DmaBuf, pd: PdId, access: RemoteAccess) -> MrSpec {
+    MrSpec {
+        pd,
+        iova: memory.iova(),
+        len: memory.len() as u64,
+        address: memory.iova(),
+        access,
+    }
+}
+
+impl Device {
+    /// Looks until there is something to see or the time is up, and puts events in the journal.
+    fn wait_for<T>(
+        &mut self,
+        timeout: Duration,
+        mut look: impl FnMut(&Self) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let deadline = self.firmware.now() + timeout;
+        loop {
+            let late = self.firmware.now() >= deadline;
+            match self.poll_event() {
+                None | Some(Event::Link(_)) => {}
+                Some(Event::Failed(failure)) => {
+                    return Err(Error::Failed {
+                        step: self.firmware.step,
+                        failure,
+                    });
+                }
+                Some(Event::QpFailed { qpn, fault }) => {
+                    self.firmware.note(format!("QP {} failed: {fault}", qpn.0))
+                }
+                Some(event) => self.firmware.note(format!("{event:?}")),
+            }
+            match look(self) {
+                None if !late => self.firmware.relax(),
+                found => return Ok(found),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, stage) in self.stages.iter().enumerate() {
+            let failed = self.error.is_some() && index + 1 == self.stages.len();
+            writeln!(f, "{:6} {stage}", if failed { "FAILED" } else { "ok" })?;
+        }
+        if let Some(error) = &self.error {
+            writeln!(f, "\n{error}")?;
+        }
+        if let Some((info, limits)) = &self.card {
+            writeln!(f, "\n{info:?}\n{limits:?}\n{:?}\n", self.link)?;
+        }
+        for (name, count) in &self.counters {
+            writeln!(f, "{name} {count}")?;
+        }
+        write!(f, "\n{}", self.journal)
+    }
+}
