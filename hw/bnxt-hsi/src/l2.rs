@@ -1,4 +1,4 @@
-//! Descriptors and completions of the Ethernet rings, and notification queue entries.
+//! Descriptors and completions of the Ethernet rings.
 
 #![allow(missing_docs, reason = "codes and flags are explained by their names")]
 
@@ -82,15 +82,6 @@ layout! {
         valid: U32,
         _reserved0: [u8; 4],
     }
-
-    /// On a notification queue: an armed completion ring or CQ has a new entry.
-    pub struct Notification: 16 {
-        kind_toggle: U16,
-        _reserved0: [u8; 2],
-        cq_handle_low: U32,
-        valid: U32,
-        cq_handle_high: U32,
-    }
 }
 
 impl TxDescriptor {
@@ -146,6 +137,10 @@ impl RxCompletion {
     pub const PLACEMENT_JUMBO: u16 = 1 << 7;
     pub const AGGREGATIONS_MASK: u8 = 0x1f << Self::AGGREGATIONS_SHIFT;
     pub const AGGREGATIONS_SHIFT: u8 = 1;
+    /// In `metadata1` of [`kind::RX_V3`]: a tag was stripped, and is in the extension's `cfa_code`.
+    pub const V3_VLAN: u8 = 1 << 7;
+    /// In `metadata1` of [`kind::RX_V3`]: the tag's TPID was 0x8100; without this, 0x88a8.
+    pub const V3_TPID_8021Q: u8 = 1 << 4;
 }
 
 impl RxCompletionExtension {
@@ -153,10 +148,4 @@ impl RxCompletionExtension {
     pub const ERRORS_BUFFER_MASK: u16 = 7 << 1;
     pub const ERRORS_DID_NOT_FIT: u16 = 1 << 1;
     pub const ERRORS_CRC: u16 = 1 << 8;
-}
-
-impl Notification {
-    /// Two bits that P7 wants back in the doorbell that arms the ring again.
-    pub const TOGGLE_MASK: u16 = 3 << Self::TOGGLE_SHIFT;
-    pub const TOGGLE_SHIFT: u16 = 6;
 }

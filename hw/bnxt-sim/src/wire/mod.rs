@@ -14,6 +14,8 @@ mod switch;
 #[cfg(test)]
 mod tests;
 mod transmitter;
+#[allow(unsafe_code)]
+mod wait;
 
 use std::io;
 use std::path::PathBuf;
@@ -23,6 +25,7 @@ use std::time::{Duration, Instant};
 pub use faults::{Faults, Tap, Verdict};
 pub use receiver::Receiver;
 pub use transmitter::{Counters, Transmitter};
+pub(crate) use wait::wait_readable;
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];

@@ -11,7 +11,7 @@ use super::switch::{Uplink, Way};
 use super::{Config, ETHERNET_HEADER, MAX_FRAME, Mac, lock};
 
 /// What became of the frames that a port sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Counters {
     /// Frames that the port accepted.

@@ -1,0 +1,125 @@
+//! The handle to a software NIC.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::Instant;
+
+use bnxt_hsi::regs::Chip;
+use bnxt_vfio::PciFunction;
+
+use crate::model::Model;
+use crate::pci::{Frontend, Function};
+use crate::wire::{self, Mac, Port, Tap};
+use crate::{Counters, Fault, LoggedCommand, Options, Violation};
+
+/// Marks a unicast address as locally administered.
+const LOCAL_ADDRESS: u8 = 0x02;
+
+/// A software NIC. Clones are handles to the same card.
+#[derive(Clone)]
+pub struct Card {
+    pub(crate) frontend: Arc<Frontend>,
+    model: Arc<Mutex<Model>>,
+}
+
+impl Card {
+    /// Makes a card and plugs it into its wire.
+    pub fn new(options: &Options) -> Result<Self, wire::Error> {
+        let mac = options.mac.unwrap_or_else(|| {
+            let mut mac = [LOCAL_ADDRESS; 6];
+            fastrand::fill(&mut mac[1..]);
+            mac
+        });
+        let port = Port::open(&wire::Config {
+            mac,
+            ..options.wire.clone()
+        })?;
+        let frontend = Arc::new(Frontend::new(options.chip));
+        let model = Model::new(Arc::clone(&frontend), options, mac, port);
+        Ok(Self {
+            frontend,
+            model: Arc::new(Mutex::new(model)),
+        })
+    }
+
+    /// Opens the card as VFIO would: reset, and with an empty address space. A function that was
+    /// opened earlier loses its memory mappings, as if its process had been killed.
+    pub fn function(&self) -> Box<dyn PciFunction> {
+        Box::new(Function::open(self.clone()))
+    }
+
+    /// Does a bounded amount of the work that is due, and says whether there was any. All DMA
+    /// happens here. If another thread is using the card, it does nothing.
+    #[inline]
+    pub fn step(&self, now: Instant) -> bool {
+        match self.model.try_lock() {
+            Ok(mut model) => model.step(now),
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner().step(now),
+            Err(TryLockError::WouldBlock) => false,
+        }
+    }
+
+    /// Makes something go wrong.
+    pub fn inject(&self, fault: Fault) {
+        self.model().inject(fault);
+    }
+
+    /// Makes `frame` arrive from the wire.
+    pub fn inject_frame(&self, frame: &[u8]) {
+        self.model().port.rx.inject(frame);
+    }
+
+    /// Lets `tap` see, change or drop every frame that the card sends.
+    pub fn set_tap(&self, tap: Option<Tap>) {
+        self.model().port.tx.set_tap(tap);
+    }
+
+    /// The generation.
+    pub fn chip(&self) -> Chip {
+        self.frontend.chip
+    }
+
+    /// The Ethernet address.
+    pub fn mac(&self) -> Mac {
+        self.model().host.mac
+    }
+
+    /// The MTU that the options or the interface give the wire, if they do.
+    pub fn wire_mtu(&self) -> Option<u16> {
+        self.model().wire_mtu
+    }
+
+    /// The first 256 violations.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.model().host.memory.violations.kept.clone()
+    }
+
+    /// The totals so far.
+    pub fn counters(&self) -> Counters {
+        let pacing_reads = self.frontend.pacing_reads.load(Relaxed);
+        Counters {
+            pacing_reads,
+            ..self.model().counters()
+        }
+    }
+
+    /// The last 4096 firmware commands.
+    pub fn command_log(&self) -> Vec<LoggedCommand> {
+        self.model().host.log.kept.iter().cloned().collect()
+    }
+
+    /// As [`Self::command_log`], and empties the log.
+    pub fn take_command_log(&self) -> Vec<LoggedCommand> {
+        self.model().host.log.kept.drain(..).collect()
+    }
+
+    pub(crate) fn model(&self) -> MutexGuard<'_, Model> {
+        self.model.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl std::fmt::Debug for Card {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Card({:?})", self.chip())
+    }
+}

@@ -1,0 +1,41 @@
+//! What a card has done.
+
+use serde::Serialize;
+
+use crate::wire;
+
+/// Totals since the card was made; no reset clears them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Including those too many to keep.
+    pub violations: u64,
+    /// Firmware commands answered, on both channels.
+    pub commands: u64,
+    /// Function-level resets.
+    pub resets: u64,
+    /// Doorbells taken from the FIFO.
+    pub doorbells: u64,
+    /// Doorbells lost to a full FIFO.
+    pub doorbells_dropped: u64,
+    /// Reads of the doorbell FIFO's register.
+    pub pacing_reads: u64,
+    /// MSI-X interrupts.
+    pub interrupts: u64,
+    /// Frames taken off the wire.
+    pub rx_frames: u64,
+    /// Their bytes.
+    pub rx_bytes: u64,
+    /// Of those frames, too long for the wire's MTU or the VNIC.
+    pub rx_oversize: u64,
+    /// Of those frames, wanted by no filter.
+    pub rx_filtered: u64,
+    /// Of those frames, for an Ethernet ring that had no buffer.
+    pub rx_no_buffer: u64,
+    /// Of those frames, delivered to an Ethernet ring.
+    pub rx_ethernet: u64,
+    /// Frames from Ethernet rings, after segmentation.
+    pub tx_ethernet: u64,
+    /// What became of all frames sent.
+    pub wire: wire::Counters,
+}

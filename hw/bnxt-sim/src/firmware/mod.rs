@@ -1,0 +1,269 @@
+//! The main firmware: it answers HWRM commands and raises events.
+
+mod backing_store;
+mod dcb;
+mod events;
+mod function;
+mod identity;
+mod link;
+mod mailbox;
+mod rings;
+mod vnic;
+
+use std::time::Instant;
+
+use bnxt_hsi::hwrm::{self, Command, EmptyResponse, status};
+use bnxt_hsi::regs::Chip;
+use zerocopy::IntoBytes;
+
+use self::backing_store::BackingStore;
+use self::dcb::Dcb;
+use self::events::Events;
+use self::function::Reservations;
+use self::link::Link;
+use self::mailbox::Mailbox;
+use crate::ethernet::Ethernet;
+use crate::host::{DmaFault, Host};
+use crate::{Counters, ViolationKind};
+
+pub(crate) struct Firmware {
+    pub mailbox: Mailbox,
+    pub events: Events,
+    pub backing_store: BackingStore,
+    pub link: Link,
+    pub is_registered: bool,
+    /// Firmware has been reset, and has not yet said so.
+    pub has_rebooted: bool,
+    pub not_ready_until: Option<Instant>,
+    /// `VER_GET` has been answered.
+    is_greeted: bool,
+    reserved: Reservations,
+    dcb: Dcb,
+}
+
+impl Firmware {
+    pub fn new(chip: Chip) -> Self {
+        Self {
+            mailbox: Mailbox::default(),
+            events: Events::default(),
+            backing_store: BackingStore::default(),
+            link: Link::new(chip),
+            is_registered: false,
+            has_rebooted: false,
+            not_ready_until: None,
+            is_greeted: false,
+            reserved: Reservations::default(),
+            dcb: Dcb::default(),
+        }
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.mailbox.has_work() || self.events.has_work()
+    }
+
+    /// Forgets the driver and the commands that wait. The port keeps its settings.
+    pub fn restart(&mut self) {
+        self.forget_driver();
+        self.mailbox.discard();
+        self.is_greeted = false;
+    }
+
+    fn forget_driver(&mut self) {
+        self.events = Events::default();
+        self.backing_store = BackingStore::default();
+        self.reserved = Reservations::default();
+        self.is_registered = false;
+    }
+}
+
+/// Why a command failed.
+struct Refusal {
+    status: u16,
+    /// What the driver did wrong, unless it could not have known or that is already recorded.
+    violation: Option<(ViolationKind, String)>,
+}
+
+impl Refusal {
+    const fn plain(status: u16) -> Self {
+        Self {
+            status,
+            violation: None,
+        }
+    }
+
+    fn new(kind: ViolationKind, problem: String) -> Self {
+        let status = match kind {
+            ViolationKind::InUse => status::RESOURCE_LOCKED,
+            ViolationKind::Order => status::FAIL,
+            _ => status::INVALID_PARAMS,
+        };
+        Self {
+            status,
+            violation: Some((kind, problem)),
+        }
+    }
+}
+
+impl From<DmaFault> for Refusal {
+    fn from(_: DmaFault) -> Self {
+        Self::plain(status::INVALID_PARAMS)
+    }
+}
+
+type Outcome<T = EmptyResponse> = Result<T, Refusal>;
+
+/// Refuses the command, with a violation of that kind, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $kind:ident, $($problem:tt)+) => {
+        if !$condition {
+            let problem = format!($($problem)+);
+            return Err($crate::firmware::Refusal::new($crate::ViolationKind::$kind, problem));
+        }
+    };
+}
+use require;
+
+/// The object that a command names.
+fn named<T>(object: Option<T>, what: &str, id: impl Into<u64>) -> Outcome<T> {
+    let problem = || format!("there is no {what} {}", id.into());
+    object.ok_or_else(|| Refusal::new(ViolationKind::Command, problem()))
+}
+
+fn done() -> Outcome {
+    Ok(EmptyResponse::default())
+}
+
+/// How far a driver must have come before it may send a command.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    PoweredOn,
+    Greeted,
+    Registered,
+    Backed,
+}
+
+/// Firmware with everything that a command may touch.
+pub(crate) struct Session<'a> {
+    pub firmware: &'a mut Firmware,
+    pub host: &'a mut Host,
+    pub ethernet: &'a mut Ethernet,
+    pub counters: Counters,
+}
+
+impl Session<'_> {
+    /// Carries out a request, and returns the reply without its header and valid byte set.
+    fn execute(&mut self, code: u16, request: &[u8]) -> Outcome<Vec<u8>> {
+        macro_rules! dispatch {
+            ($($stage:ident: $($request:ident => $handler:ident),+;)+) => {
+                match code {
+                    $($(hwrm::$request::CODE => self.run::<hwrm::$request>(Stage::$stage, request, Self::$handler),)+)+
+                    _ => Err(Refusal::plain(status::CMD_NOT_SUPPORTED)),
+                }
+            };
+        }
+        dispatch! {
+            PoweredOn:
+                VerGetRequest => version;
+            Greeted:
+                FuncResetRequest => reset_function,
+                FuncQcapsRequest => capabilities,
+                FuncQcfgRequest => configuration,
+                FuncResourceQcapsRequest => resource_limits,
+                FuncDrvRgtrRequest => register,
+                FuncDrvUnrgtrRequest => unregister,
+                FuncDrvIfChangeRequest => change_interface,
+                FuncDbrPacingQcfgRequest => pacing,
+                FuncBackingStoreQcapsRequest => context_sizes,
+                FuncBackingStoreCfgRequest => take_contexts,
+                FuncBackingStoreQcapsV2Request => context_size,
+                FuncBackingStoreCfgV2Request => take_context,
+                ErrorRecoveryQcfgRequest => health_registers,
+                FwSetTimeRequest => acknowledge,
+                NvmGetDevInfoRequest => acknowledge,
+                PortLedQcapsRequest => acknowledge,
+                VnicQcapsRequest => vnic_capabilities,
+                PortPhyQcapsRequest => link_capabilities,
+                PortPhyQcfgRequest => link_state,
+                PortQstatsRequest => port_counters,
+                QueueQportcfgRequest => queues,
+                QueuePri2cosQcfgRequest => priority_queues,
+                QueuePfcenableQcfgRequest => flow_control,
+                QueueCos2bwQcfgRequest => bandwidths,
+                QueueDscpQcapsRequest => dscp_capabilities,
+                QueueDscp2priQcfgRequest => dscp_mappings,
+                FwGetStructuredDataRequest => applications;
+            Registered:
+                FuncCfgRequest => configure,
+                PortPhyCfgRequest => configure_link,
+                QueuePri2cosCfgRequest => set_priority_queues,
+                QueuePfcenableCfgRequest => set_flow_control,
+                QueueCos2bwCfgRequest => set_bandwidths,
+                QueueDscp2priCfgRequest => set_dscp_mappings,
+                FwSetStructuredDataRequest => set_applications;
+            Backed:
+                StatCtxAllocRequest => create_stat_context,
+                StatCtxFreeRequest => free_stat_context,
+                RingAllocRequest => create_ring,
+                RingFreeRequest => free_ring,
+                RingCmplRingCfgAggintParamsRequest => set_coalescing,
+                VnicAllocRequest => create_vnic,
+                VnicFreeRequest => free_vnic,
+                VnicCfgRequest => configure_vnic,
+                VnicUpdateRequest => update_vnic,
+                VnicPlcmodesCfgRequest => set_placement,
+                VnicRssCosLbCtxAllocRequest => create_rss_context,
+                VnicRssCosLbCtxFreeRequest => free_rss_context,
+                VnicRssCfgRequest => configure_rss,
+                CfaL2FilterAllocRequest => create_filter,
+                CfaL2FilterFreeRequest => free_filter,
+                CfaL2SetRxMaskRequest => set_rx_mask;
+        }
+    }
+
+    fn run<C: Command>(
+        &mut self,
+        stage: Stage,
+        request: &[u8],
+        handler: fn(&mut Self, &C) -> Outcome<C::Response>,
+    ) -> Outcome<Vec<u8>> {
+        let firmware = &self.firmware;
+        if stage >= Stage::Greeted && !self.is_ready() {
+            return Err(Refusal::plain(status::HOT_RESET_PROGRESS));
+        }
+        require!(
+            stage < Stage::Greeted || firmware.is_greeted,
+            Order,
+            "came before VER_GET"
+        );
+        require!(
+            stage < Stage::Registered || firmware.is_registered,
+            Order,
+            "came before FUNC_DRV_RGTR"
+        );
+        require!(
+            stage < Stage::Backed || self.host.context_limits.is_some(),
+            Order,
+            "came before the backing store was complete"
+        );
+        require!(
+            request.iter().skip(size_of::<C>()).all(|byte| *byte == 0),
+            Command,
+            "is followed by bytes that are not zero, which newer firmware would read as fields"
+        );
+        Ok(handler(self, &hwrm::read_padded(request))?
+            .as_bytes()
+            .to_vec())
+    }
+
+    fn is_ready(&self) -> bool {
+        self.firmware
+            .not_ready_until
+            .is_none_or(|time| self.host.now >= time)
+    }
+
+    /// For what this card has none of: a clock, a flash, LEDs.
+    fn acknowledge<C: Command>(&mut self, _request: &C) -> Outcome<C::Response> {
+        Ok(C::Response::default())
+    }
+}

@@ -1,0 +1,220 @@
+//! DMA, checked against the mappings that the IOMMU has been given.
+
+use std::sync::Arc;
+
+use bnxt_dma::Mapping;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::violation::{ViolationKind, Violations};
+
+/// Lookups are remembered for each 2 MiB of address space, modulo this many.
+const HINTS: usize = 256;
+const HINT_SHIFT: u32 = 21;
+
+/// An access failed. The violation has been recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DmaFault;
+
+#[derive(Clone)]
+struct Region {
+    iova: u64,
+    len: u64,
+    mapping: Arc<Mapping>,
+    /// Where `iova` lies in the mapping.
+    offset: usize,
+}
+
+impl Region {
+    fn end(&self) -> u64 {
+        self.iova + self.len
+    }
+
+    /// The place in the mapping of `len` bytes at `iova`, if they all lie here.
+    #[inline]
+    fn place(&self, iova: u64, len: usize) -> Option<usize> {
+        let start = iova.wrapping_sub(self.iova);
+        (start < self.len && len as u64 <= self.len - start).then(|| self.offset + start as usize)
+    }
+}
+
+/// The host's memory, as the card sees it. `what` names the thing accessed, for the violation.
+pub(crate) struct Memory {
+    /// In ascending order, without overlap.
+    regions: Vec<Region>,
+    hints: [u32; HINTS],
+    pub violations: Violations,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            regions: Vec::new(),
+            hints: [0; HINTS],
+            violations: Violations::default(),
+        }
+    }
+}
+
+impl Memory {
+    /// Shows all of `mapping` at `iova`, in place of whatever was there.
+    pub fn map(&mut self, iova: u64, mapping: Arc<Mapping>) {
+        let len = (mapping.len() as u64).min(u64::MAX - iova);
+        self.unmap(iova, len);
+        let index = self.regions.partition_point(|region| region.iova < iova);
+        self.regions.insert(
+            index,
+            Region {
+                iova,
+                len,
+                mapping,
+                offset: 0,
+            },
+        );
+    }
+
+    /// Removes a range, which may cover any number of mappings or parts of them.
+    pub fn unmap(&mut self, iova: u64, len: u64) {
+        let end = iova.saturating_add(len);
+        let first = self.regions.partition_point(|region| region.end() <= iova);
+        let last = self.regions.partition_point(|region| region.iova < end);
+        if first >= last {
+            return;
+        }
+        let (low, high) = (&self.regions[first], &self.regions[last - 1]);
+        let below = (low.iova < iova).then(|| Region {
+            len: iova - low.iova,
+            ..low.clone()
+        });
+        let above = (high.end() > end).then(|| Region {
+            iova: end,
+            len: high.end() - end,
+            offset: high.offset + (end - high.iova) as usize,
+            ..high.clone()
+        });
+        self.regions
+            .splice(first..last, below.into_iter().chain(above));
+    }
+
+    #[inline]
+    pub fn read(&mut self, iova: u64, into: &mut [u8], what: &'static str) -> Result<(), DmaFault> {
+        self.access(iova, into.len(), what, |mapping, offset, start, len| {
+            mapping.copy_out(offset, &mut into[start..start + len]);
+        })
+    }
+
+    #[inline]
+    pub fn write(&mut self, iova: u64, bytes: &[u8], what: &'static str) -> Result<(), DmaFault> {
+        self.access(iova, bytes.len(), what, |mapping, offset, start, len| {
+            mapping.copy_in(offset, &bytes[start..start + len]);
+        })
+    }
+
+    #[inline]
+    pub fn read_obj<T: FromBytes + IntoBytes>(
+        &mut self,
+        iova: u64,
+        what: &'static str,
+    ) -> Result<T, DmaFault> {
+        let mut object = T::new_zeroed();
+        self.read(iova, object.as_mut_bytes(), what)?;
+        Ok(object)
+    }
+
+    /// Writes an entry that the host polls for: the 8-byte word that holds `valid_byte` goes last,
+    /// in one store. That word must be whole and aligned.
+    #[inline]
+    pub fn publish(
+        &mut self,
+        iova: u64,
+        entry: &[u8],
+        valid_byte: usize,
+        what: &'static str,
+    ) -> Result<(), DmaFault> {
+        const WORD: usize = size_of::<u64>();
+        let (before, rest) = entry.split_at(valid_byte / WORD * WORD);
+        let place = self
+            .hinted(iova, entry.len())
+            .or_else(|| self.search(iova, entry.len()));
+        match (place, rest.split_first_chunk()) {
+            (Some((index, offset)), Some((word, after))) if offset.is_multiple_of(WORD) => {
+                let mapping = &self.regions[index].mapping;
+                mapping.copy_in(offset, before);
+                mapping.copy_in(offset + before.len() + WORD, after);
+                mapping.store_u64(offset + before.len(), u64::from_le_bytes(*word));
+                Ok(())
+            }
+            _ => Err(self.fault(iova, entry.len(), what, "is misaligned or not mapped")),
+        }
+    }
+
+    /// Checks that a range is mapped, without touching it.
+    pub fn probe(&mut self, iova: u64, len: usize, what: &'static str) -> Result<(), DmaFault> {
+        self.access(iova, len, what, |_, _, _, _| {})
+    }
+
+    /// Calls `piece` with the mapping, the offset in it, the offset in the range and the length
+    /// of each part of a range.
+    #[inline]
+    fn access(
+        &mut self,
+        iova: u64,
+        len: usize,
+        what: &'static str,
+        mut piece: impl FnMut(&Mapping, usize, usize, usize),
+    ) -> Result<(), DmaFault> {
+        match self.hinted(iova, len) {
+            Some((index, offset)) => {
+                piece(&self.regions[index].mapping, offset, 0, len);
+                Ok(())
+            }
+            None => self.access_in_pieces(iova, len, what, &mut piece),
+        }
+    }
+
+    #[inline(never)]
+    fn access_in_pieces(
+        &mut self,
+        iova: u64,
+        len: usize,
+        what: &'static str,
+        piece: &mut dyn FnMut(&Mapping, usize, usize, usize),
+    ) -> Result<(), DmaFault> {
+        let mut done = 0;
+        while done < len {
+            // No region reaches the top of the address space, so this fails before it can wrap.
+            let address = iova + done as u64;
+            let Some((index, offset)) = self.search(address, 1) else {
+                return Err(self.fault(iova, len, what, "is not mapped"));
+            };
+            let region = &self.regions[index];
+            let part = (region.end() - address).min((len - done) as u64) as usize;
+            piece(&region.mapping, offset, done, part);
+            done += part;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn hinted(&self, iova: u64, len: usize) -> Option<(usize, usize)> {
+        let index = self.hints[hint_of(iova)] as usize;
+        Some((index, self.regions.get(index)?.place(iova, len)?))
+    }
+
+    fn search(&mut self, iova: u64, len: usize) -> Option<(usize, usize)> {
+        let index = self.regions.partition_point(|region| region.end() <= iova);
+        self.hints[hint_of(iova)] = index as u32;
+        self.hinted(iova, len)
+    }
+
+    #[cold]
+    fn fault(&mut self, iova: u64, len: usize, what: &str, problem: &str) -> DmaFault {
+        let message = format!("{what} ({len} bytes at {iova:#x}) {problem}");
+        self.violations.record(ViolationKind::Dma, message);
+        DmaFault
+    }
+}
+
+#[inline]
+fn hint_of(iova: u64) -> usize {
+    (iova >> HINT_SHIFT) as usize % HINTS
+}

@@ -1,0 +1,84 @@
+//! Notification queues and their MSI-X interrupts.
+
+use std::fs::File;
+use std::io::Write;
+
+use bnxt_hsi::doorbell::{Doorbell, Kind, Path};
+use bnxt_hsi::l2::ENTRY_SIZE;
+use bnxt_hsi::regs::Chip;
+
+use super::{Memory, Ring};
+
+#[derive(Default)]
+pub(crate) struct Interrupts {
+    /// The eventfd of each vector, where somebody waits for it.
+    pub vectors: Vec<Option<File>>,
+    pub raised: u64,
+}
+
+impl Interrupts {
+    fn raise(&mut self, vector: u16) {
+        self.raised += 1;
+        if let Some(Some(eventfd)) = self.vectors.get_mut(usize::from(vector))
+            && let Err(error) = eventfd.write_all(&1u64.to_ne_bytes())
+        {
+            tracing::warn!("software NIC: cannot signal MSI-X vector {vector}: {error}");
+        }
+    }
+}
+
+pub(crate) struct NotificationQueue {
+    ring: Ring,
+    /// `None` if it is polled.
+    pub vector: Option<u16>,
+    is_armed: bool,
+}
+
+impl NotificationQueue {
+    pub fn new(ring: Ring, vector: Option<u16>) -> Self {
+        Self {
+            ring,
+            vector,
+            is_armed: false,
+        }
+    }
+
+    pub fn post(
+        &mut self,
+        memory: &mut Memory,
+        interrupts: &mut Interrupts,
+        entry: [u8; ENTRY_SIZE],
+    ) -> bool {
+        let posted = self.ring.post(memory, &[entry]);
+        self.interrupt_if_due(interrupts);
+        posted
+    }
+
+    pub fn ring(
+        &mut self,
+        memory: &mut Memory,
+        interrupts: &mut Interrupts,
+        chip: Chip,
+        doorbell: Doorbell,
+    ) {
+        let has_epoch = chip == Chip::P7 || doorbell.path() == Some(Path::Roce);
+        self.ring.ring(memory, doorbell, has_epoch);
+        match (doorbell.kind(), chip) {
+            (Kind::NqArm, _) => self.is_armed = true,
+            // Only P7 has a doorbell of its own for masking.
+            (Kind::Nq, Chip::P7) => {}
+            _ => self.is_armed = false,
+        }
+        self.interrupt_if_due(interrupts);
+    }
+
+    fn interrupt_if_due(&mut self, interrupts: &mut Interrupts) {
+        if let Some(vector) = self.vector
+            && self.is_armed
+            && self.ring.pending() > 0
+        {
+            self.is_armed = false;
+            interrupts.raise(vector);
+        }
+    }
+}

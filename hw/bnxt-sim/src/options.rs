@@ -1,0 +1,131 @@
+//! The options of a `sim:` device string.
+
+use std::str::FromStr;
+
+use bnxt_hsi::regs::Chip;
+
+use crate::profile::MAX_MTU;
+use crate::wire::{self, Mac, Medium};
+
+const NAMES: &str = "iface, socket, wire, chip, mac, mtu, pcap, loss, reorder, dup, corrupt, seed";
+/// The least that carries a RoCE packet with the smallest path MTU.
+const MIN_MTU: u16 = 352;
+
+/// What kind of card to make, and what to plug it into.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The generation; P5 by default.
+    pub chip: Chip,
+    /// The address; a random, locally administered one by default.
+    pub mac: Option<Mac>,
+    /// The wire's MTU. By default it is the interface's, or else the card's limit.
+    pub mtu: Option<u16>,
+    /// The wire. Its `mac` is ignored.
+    pub wire: wire::Config,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            chip: Chip::P5,
+            mac: None,
+            mtu: None,
+            wire: wire::Config::default(),
+        }
+    }
+}
+
+/// What is wrong with a device string.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("software NIC option `{option}`: {problem}")]
+pub struct OptionsError {
+    option: String,
+    problem: String,
+}
+
+impl FromStr for Options {
+    type Err = OptionsError;
+
+    /// Reads `sim`, `sim:OPTION,...`, or the options alone.
+    fn from_str(text: &str) -> Result<Self, OptionsError> {
+        let list = if text == "sim" {
+            ""
+        } else {
+            text.strip_prefix("sim:").unwrap_or(text)
+        };
+        let mut options = Self::default();
+        for option in list.split(',').filter(|option| !option.is_empty()) {
+            options.set(option).map_err(|problem| OptionsError {
+                option: option.to_owned(),
+                problem,
+            })?;
+        }
+        Ok(options)
+    }
+}
+
+impl Options {
+    fn set(&mut self, option: &str) -> Result<(), String> {
+        let Some((name, value)) = option
+            .split_once('=')
+            .filter(|(_, value)| !value.is_empty())
+        else {
+            return Err(format!("expected NAME=VALUE, where NAME is one of {NAMES}"));
+        };
+        match name {
+            "iface" => self.plug_into(Medium::Iface(value.to_owned()))?,
+            "socket" => self.plug_into(Medium::Socket(value.into()))?,
+            "wire" => self.plug_into(Medium::Switch(value.to_owned()))?,
+            "chip" if value.eq_ignore_ascii_case("p5") => self.chip = Chip::P5,
+            "chip" if value.eq_ignore_ascii_case("p7") => self.chip = Chip::P7,
+            "chip" => return Err("expected p5 or p7".to_owned()),
+            "mac" => {
+                let mac = unicast_address(value);
+                self.mac = Some(mac.ok_or("expected a unicast address like 02:00:00:00:00:01")?);
+            }
+            "mtu" => {
+                let mtu = value
+                    .parse()
+                    .ok()
+                    .filter(|mtu| (MIN_MTU..=MAX_MTU).contains(mtu));
+                self.mtu = Some(mtu.ok_or(format!("expected {MIN_MTU} to {MAX_MTU}"))?);
+            }
+            "pcap" => self.wire.pcap = Some(value.into()),
+            "loss" => self.wire.faults.loss = chance(value)?,
+            "reorder" => self.wire.faults.reorder = chance(value)?,
+            "dup" => self.wire.faults.dup = chance(value)?,
+            "corrupt" => self.wire.faults.corrupt = chance(value)?,
+            "seed" => self.wire.seed = value.parse().map_err(|_| "expected a whole number")?,
+            _ => return Err(format!("there is no such option; there are {NAMES}")),
+        }
+        Ok(())
+    }
+
+    fn plug_into(&mut self, medium: Medium) -> Result<(), &'static str> {
+        if self.wire.medium != Medium::Unplugged {
+            return Err("the card has one port, so give only one of iface, socket and wire");
+        }
+        self.wire.medium = medium;
+        Ok(())
+    }
+}
+
+fn chance(text: &str) -> Result<f64, &'static str> {
+    let chance = text
+        .parse()
+        .ok()
+        .filter(|chance| (0.0..=1.0).contains(chance));
+    chance.ok_or("expected a fraction from 0 to 1, such as 0.01")
+}
+
+fn unicast_address(text: &str) -> Option<Mac> {
+    let byte = |digits: &str| {
+        let is_pair = digits.len() == 2 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        u8::from_str_radix(digits, 16).ok().filter(|_| is_pair)
+    };
+    let bytes: Vec<u8> = text.split(':').map(byte).collect::<Option<_>>()?;
+    Mac::try_from(bytes)
+        .ok()
+        .filter(|mac| mac[0] & 1 == 0 && *mac != Mac::default())
+}

@@ -1,0 +1,282 @@
+//! Serves a card to a virtual machine over the vfio-user protocol.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bnxt_dma::Mapping;
+use bnxt_hsi::{rcfw, regs};
+use bnxt_vfio::Registers;
+use vfio_bindings::bindings::vfio::{
+    VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD,
+    VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
+    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
+};
+use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
+
+use crate::pci::ConfigSpace;
+use crate::wire::wait_readable;
+use crate::{Card, profile};
+
+/// An idle card sleeps for this part of the time that it has been idle, within these bounds. A
+/// frame or a register write is served at once; the sleep only delays the card's timers.
+const NAP_FRACTION: u32 = 8;
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(20);
+/// How long the card may work before the caller gets a turn.
+const STEPS_PER_TURN: usize = 64;
+
+/// A card that waits for one vfio-user client. Dropping it removes the socket.
+#[derive(Debug)]
+pub struct Server {
+    card: Card,
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Server {
+    /// Creates the socket.
+    pub fn listen(card: Card, path: &Path) -> io::Result<Self> {
+        let listener = UnixListener::bind(path)?;
+        // Linux gives the rest of a reply only 50 ms, which a busy host's scheduler can use up.
+        card.model().firmware.mailbox.splits_replies = false;
+        Ok(Self {
+            card,
+            listener,
+            path: path.to_owned(),
+        })
+    }
+
+    /// Runs the card until its client leaves or `each_turn` breaks. That is called at least
+    /// every 20 ms.
+    pub fn run(&self, mut each_turn: impl FnMut() -> ControlFlow<()>) -> io::Result<()> {
+        let socket = self.listener.try_clone()?.into();
+        let protocol = vfio_user::Server::from_owned_fd(socket, true, interrupts(), regions());
+        let mut backend = Backend::new(self.card.clone());
+        // It blocks on its socket, so it is left behind if the caller stops first.
+        let client = thread::Builder::new()
+            .name("vfio-user".to_owned())
+            .spawn(move || {
+                let outcome = protocol.run(&mut backend);
+                // The client's memory may outlive it here, but nobody is left to drive the card.
+                backend.card.model().config.set_bus_master(false);
+                outcome.map_err(|error| io::Error::other(error.to_string()))
+            })?;
+        let mut last_activity = (self.card.counters(), Instant::now());
+        while each_turn().is_continue() {
+            if client.is_finished() {
+                return client
+                    .join()
+                    .map_err(|_| io::Error::other("the server panicked"))?;
+            }
+            if work(&self.card) {
+                continue;
+            }
+            let counters = self.card.counters();
+            if counters != last_activity.0 {
+                last_activity = (counters, Instant::now());
+            }
+            let nap = (last_activity.1.elapsed() / NAP_FRACTION).clamp(SHORTEST_NAP, LONGEST_NAP);
+            let descriptors = self.card.model().port.rx.descriptors();
+            wait_readable(&descriptors, nap);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_file(&self.path) {
+            tracing::warn!("cannot remove {}: {error}", self.path.display());
+        }
+    }
+}
+
+/// Steps the card for one turn, and says whether it has more to do.
+fn work(card: &Card) -> bool {
+    (0..STEPS_PER_TURN).all(|_| card.model().step(Instant::now()))
+}
+
+fn regions() -> Vec<ServerRegion> {
+    let region = |index: u32| {
+        let bar = ConfigSpace::BARS
+            .into_iter()
+            .find(|(bar, _)| u32::from(*bar) == index);
+        let size = match index {
+            VFIO_PCI_CONFIG_REGION_INDEX => ConfigSpace::SIZE,
+            _ => bar.map_or(0, |(_, size)| size),
+        };
+        let access = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
+        let region_info = vfio_region_info {
+            argsz: size_of::<vfio_region_info>() as u32,
+            flags: if size == 0 { 0 } else { access },
+            index,
+            size: size as u64,
+            ..vfio_region_info::default()
+        };
+        ServerRegion {
+            region_info,
+            sparse_areas: Vec::new(),
+            mmap_fd: None,
+        }
+    };
+    (0..VFIO_PCI_NUM_REGIONS).map(region).collect()
+}
+
+fn interrupts() -> Vec<IrqInfo> {
+    let kind = |index| match index {
+        VFIO_PCI_MSIX_IRQ_INDEX => IrqInfo {
+            index,
+            flags: VFIO_IRQ_INFO_EVENTFD,
+            count: profile::MSIX_VECTORS.into(),
+        },
+        _ => IrqInfo {
+            index,
+            flags: 0,
+            count: 0,
+        },
+    };
+    (0..VFIO_PCI_NUM_IRQS).map(kind).collect()
+}
+
+struct Backend {
+    card: Card,
+    /// By region index.
+    bars: Vec<Option<Arc<dyn Registers>>>,
+}
+
+impl Backend {
+    fn new(card: Card) -> Self {
+        let bars = (0..VFIO_PCI_CONFIG_REGION_INDEX as u8)
+            .map(|index| card.bar(index))
+            .collect();
+        Self { card, bars }
+    }
+
+    /// The BAR of an access, unless that is not a whole, aligned 32 or 64 bits inside it.
+    fn bar(&self, region: u32, offset: usize, width: usize) -> Option<&dyn Registers> {
+        let bar = self
+            .bars
+            .get(region as usize)
+            .and_then(Option::as_deref)
+            .filter(|bar| {
+                matches!(width, 4 | 8) && offset.is_multiple_of(width) && offset < bar.size()
+            });
+        if bar.is_none() {
+            self.card.refuse_access(region as u8, offset, width);
+        }
+        bar
+    }
+}
+
+// A bad access is a violation and not an error, which would answer a write that expects no answer.
+impl ServerBackend for Backend {
+    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        let offset = offset as usize;
+        data.fill(u8::MAX);
+        if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            self.card.read_config(offset, data);
+        } else if let Some(bar) = self.bar(region, offset, data.len()) {
+            // The heartbeat is then up to date even if the other thread has been starved.
+            self.card.step(Instant::now());
+            for (index, word) in data.as_chunks_mut().0.iter_mut().enumerate() {
+                *word = bar.read32(offset + index * size_of::<u32>()).to_le_bytes();
+            }
+        }
+        Ok(())
+    }
+
+    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
+        let offset = offset as usize;
+        if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            self.card.model().write_config(offset, data);
+        } else if let Some(bar) = self.bar(region, offset, data.len()) {
+            if let Ok(value) = data.try_into() {
+                bar.write64(offset, u64::from_le_bytes(value));
+            } else if let Ok(value) = data.try_into() {
+                bar.write32(offset, u32::from_le_bytes(value));
+            }
+            // The write was posted, so the guest runs on meanwhile.
+            let is_trigger = matches!(offset, regs::HWRM_TRIGGER | rcfw::mailbox::TRIGGER);
+            if is_trigger || region == u32::from(regs::DOORBELL_BAR) {
+                work(&self.card);
+            }
+        }
+        Ok(())
+    }
+
+    fn dma_map(
+        &mut self,
+        flags: DmaMapFlags,
+        offset: u64,
+        address: u64,
+        size: u64,
+        file: Option<File>,
+    ) -> io::Result<()> {
+        // What is not shared and writable, such as ROM, stays out of the card's reach.
+        let Some(file) = file.filter(|_| flags.contains(DmaMapFlags::READ_WRITE)) else {
+            return Ok(());
+        };
+        // Touching a mapping beyond the end of its file would kill the process.
+        let metadata = file.metadata()?;
+        let is_too_long = metadata.is_file() && offset.saturating_add(size) > metadata.len();
+        if size == 0 || is_too_long {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let mapping = Mapping::of_file(&file, offset, size as usize).inspect_err(|error| {
+            tracing::error!("cannot map {size} bytes of the client's memory: {error}");
+        })?;
+        self.card
+            .model()
+            .host
+            .memory
+            .map(address, Arc::new(mapping));
+        Ok(())
+    }
+
+    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
+        let is_everything = !flags.is_empty() && size == 0;
+        let (address, size) = if is_everything {
+            (0, u64::MAX)
+        } else {
+            (address, size)
+        };
+        self.card.model().host.memory.unmap(address, size);
+        Ok(())
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        self.card.model().reset_with_config();
+        Ok(())
+    }
+
+    fn set_irqs(
+        &mut self,
+        index: u32,
+        flags: u32,
+        start: u32,
+        count: u32,
+        files: Vec<File>,
+    ) -> io::Result<()> {
+        if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
+            return Ok(());
+        }
+        let mut model = self.card.model();
+        let vectors = &mut model.host.interrupts.vectors;
+        if count == 0 {
+            vectors.clear();
+        } else if flags & VFIO_IRQ_SET_DATA_EVENTFD != 0 {
+            vectors.resize_with(profile::MSIX_VECTORS.into(), || None);
+            let mut files = files.into_iter();
+            for vector in vectors.iter_mut().skip(start as usize).take(count as usize) {
+                *vector = files.next();
+            }
+        }
+        Ok(())
+    }
+}
