@@ -27,6 +27,8 @@ const LEAST_POOLS: PoolSizes = PoolSizes {
 const MAX_BUFFERS: usize = 1 << 24;
 const DEFAULT_QUEUE_PAIRS: u32 = 4096;
 const MAX_QUEUE_PAIRS: u32 = 65_536;
+const DEFAULT_WORK_REQUESTS: u32 = 8192;
+const MAX_WORK_REQUESTS: u32 = 1 << 19;
 const MAX_CORES: usize = 32;
 
 /// Where the control socket goes.
@@ -53,6 +55,7 @@ pub struct NicBuilder {
     pub(crate) buffers: Option<usize>,
     pub(crate) large_buffers: Option<usize>,
     pub(crate) queue_pairs: u32,
+    pub(crate) work_requests: u32,
     pub(crate) control_socket: Option<ControlSocket>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) metrics: Option<SocketAddr>,
@@ -76,6 +79,7 @@ impl NicBuilder {
             buffers: None,
             large_buffers: None,
             queue_pairs: DEFAULT_QUEUE_PAIRS,
+            work_requests: DEFAULT_WORK_REQUESTS,
             control_socket: None,
             state_dir: None,
             metrics: None,
@@ -157,6 +161,15 @@ impl NicBuilder {
         }
     }
 
+    /// What the depths of one core's [`verbs`](crate::verbs) queues may add up to. The default is
+    /// 8192. A core can have one queue pair for each 8.
+    pub fn work_requests(self, count: u32) -> Self {
+        Self {
+            work_requests: count,
+            ..self
+        }
+    }
+
     /// How many queue pairs the card makes room for, IPoIB's included. The default is 4096.
     pub fn queue_pairs(self, count: u32) -> Self {
         Self {
@@ -215,6 +228,12 @@ impl NicBuilder {
                 "PFC needs a priority; set the one that the switch keeps lossless, often 3";
             return Err(Error::in_setting("pfc", message.into()));
         }
+        check_range(
+            "work_requests",
+            "a work request count",
+            self.work_requests,
+            2..=MAX_WORK_REQUESTS,
+        )?;
         check_range("mtu", "an MTU", self.mtu.unwrap_or(DEFAULT_MTU), MTU_RANGE)?;
         check_range(
             "queue_pairs",

@@ -6,6 +6,7 @@ use bnxt_diag::{Gauge, Probe};
 
 use crate::control::{HaltOnDrop, Handle};
 use crate::pools::{Pools, PoolsMemory};
+use crate::verbs::Verbs;
 use crate::{Packet, Result, affinity};
 
 /// A core that has not been started. Move it to the thread that will poll it.
@@ -43,6 +44,7 @@ impl Port {
         let core = Core {
             index,
             pools,
+            verbs: None,
             probe,
             control,
         };
@@ -63,6 +65,8 @@ impl Port {
 pub struct Core {
     index: usize,
     pub(crate) pools: Pools,
+    /// None until it makes a queue.
+    pub(crate) verbs: Option<Verbs>,
     pub(crate) probe: Probe,
     pub(crate) control: Handle,
 }
@@ -107,6 +111,17 @@ impl Core {
     fn publish_buffers(&self) {
         let free = self.pools.small.free() + self.pools.large.free();
         self.probe.set(Gauge::BuffersFree, free as u64);
+        let posted = self
+            .verbs
+            .as_ref()
+            .map_or(0, |verbs| verbs.lane.posted_packets());
+        self.probe.set(Gauge::BuffersPosted, posted as u64);
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.close_verbs();
     }
 }
 

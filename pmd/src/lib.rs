@@ -15,10 +15,12 @@ mod event;
 mod hook;
 #[doc(hidden)]
 pub mod internal;
+mod lane;
 mod nic;
 mod observers;
 mod packet;
 mod pools;
+pub mod verbs;
 
 pub use batch::Batch;
 pub use builder::NicBuilder;

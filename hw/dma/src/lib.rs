@@ -13,13 +13,16 @@ mod extents;
 mod mapping;
 #[allow(unsafe_code)]
 mod pool;
+#[allow(unsafe_code)]
+mod shelf;
 mod space;
 mod supply;
 
 pub use buffer::DmaBuf;
 pub use error::{Bytes, Error};
 pub use mapping::{Iommu, Mapping, NoDevice};
-pub use pool::{EmptyShelf, Packet, Pool, PoolMemory, Shelf};
+pub use pool::{Packet, Pool, PoolMemory};
+pub use shelf::{EmptyShelf, Shelf, Slot};
 pub use space::{Backing, DmaSpace, SpaceId};
 pub use supply::HugepageSupply;
 

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
-use std::{fmt, mem, slice};
+use std::{fmt, slice};
 
 use crate::{CACHE_LINE, DmaBuf, DmaSpace, Error, PAGE_SIZE, SpaceId};
 
@@ -154,6 +154,19 @@ impl Pool {
     /// An empty packet that starts after the pool's headroom, unless none is free.
     #[inline]
     pub fn alloc(&self) -> Option<Packet> {
+        self.alloc_at(self.home().headroom)
+    }
+
+    /// Up to `count` empty packets that start `offset` bytes into their buffers, or at their ends.
+    #[inline(always)]
+    pub fn alloc_many(&self, count: usize, offset: usize) -> impl Iterator<Item = Packet> {
+        let offset = offset.min(self.buffer_len());
+        (0..count).map_while(move |_| self.alloc_at(offset))
+    }
+
+    /// `offset` is at most the buffers' length.
+    #[inline(always)]
+    fn alloc_at(&self, offset: usize) -> Option<Packet> {
         let home = self.home();
         if home.top.get() == home.bottom {
             return None;
@@ -162,7 +175,7 @@ impl Pool {
         // SAFETY: the stack was not empty, so this was its top entry, which nothing else owns.
         let mut packet = Packet(unsafe { home.top.get().read() });
         let meta = packet.meta_mut();
-        meta.data = meta.start.wrapping_add(home.headroom);
+        meta.data = meta.start.wrapping_add(offset);
         meta.len = 0;
         Some(packet)
     }
@@ -218,7 +231,7 @@ impl fmt::Debug for Pool {
 
 /// A window onto one buffer, which goes back to its pool on drop.
 ///
-/// Whoever gives [`iova`](Self::iova) to a device must keep the packet on a [`Shelf`], untouched,
+/// Whoever gives [`iova`](Self::iova) to a device must keep the packet on a [`Shelf`](crate::Shelf), untouched,
 /// until the device is done with it.
 pub struct Packet(NonNull<Meta>);
 
@@ -286,6 +299,12 @@ impl Packet {
             self.meta_mut().len = len;
         }
         fits
+    }
+
+    /// Moves the window's end to `len`, or to the buffer's end if that comes first.
+    #[inline(always)]
+    pub fn set_len_clamped(&mut self, len: usize) {
+        self.meta_mut().len = len.min(self.capacity());
     }
 
     /// Widens the window by `N` bytes of headroom, for the caller to fill.
@@ -365,67 +384,5 @@ impl Drop for Packet {
 impl fmt::Debug for Packet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Packet({} bytes)", self.len())
-    }
-}
-
-/// Slots for packets that the device is using.
-///
-/// Dropping a shelf leaks what is on it, since the device may still write there.
-#[derive(Debug)]
-pub struct Shelf(Box<[Option<Packet>]>);
-
-/// A shelf with nothing on it, which may therefore change threads.
-#[derive(Debug)]
-pub struct EmptyShelf(Shelf);
-
-// SAFETY: every slot is `None`, and none can be reached before `into_shelf`.
-unsafe impl Send for EmptyShelf {}
-
-impl EmptyShelf {
-    /// Allocates `slots` slots.
-    pub fn new(slots: usize) -> Self {
-        Self(Shelf((0..slots).map(|_| None).collect()))
-    }
-
-    /// Binds the shelf to the calling thread, without allocating.
-    pub fn into_shelf(self) -> Shelf {
-        self.0
-    }
-}
-
-impl Shelf {
-    /// Unbinds the shelf from this thread, leaking what is still on it.
-    pub fn into_empty(mut self) -> EmptyShelf {
-        self.leak_packets();
-        EmptyShelf(self)
-    }
-
-    fn leak_packets(&mut self) {
-        self.0
-            .iter_mut()
-            .filter_map(Option::take)
-            .for_each(mem::forget);
-    }
-}
-
-impl Deref for Shelf {
-    type Target = [Option<Packet>];
-
-    #[inline]
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl DerefMut for Shelf {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
-    }
-}
-
-impl Drop for Shelf {
-    fn drop(&mut self) {
-        self.leak_packets();
     }
 }

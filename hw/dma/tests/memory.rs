@@ -107,10 +107,10 @@ fn a_packet_may_outlive_its_pool_and_space() {
 #[test]
 fn a_dropped_shelf_keeps_its_packets_out_of_the_pool() {
     let pool = pool(2);
-    let mut shelf = EmptyShelf::new(2).into_shelf();
-    shelf[0] = pool.alloc();
-    shelf[1] = pool.alloc();
-    shelf[1] = None;
+    let mut shelf = EmptyShelf::<()>::new(2).into_shelf();
+    shelf.slot(0).put(pool.alloc());
+    shelf.slot(1).put(pool.alloc());
+    assert!(shelf.slot(3).take().is_some(), "numbers wrap");
     drop(shelf);
     assert_eq!(pool.free(), 1);
 }

@@ -19,7 +19,7 @@ use session::Condition;
 pub(crate) use session::{HaltOnDrop, Handle, Owner, Session};
 
 use crate::pools::PoolsMemory;
-use crate::{Event, NicBuilder, Port, Result};
+use crate::{Event, NicBuilder, Port, Result, verbs};
 
 /// The most items that one turn takes from one source, so that a flood starves no other.
 const TURN_BUDGET: usize = 64;
@@ -29,6 +29,7 @@ const DRIVER_MEMORY: usize = 24 << 20;
 /// The state of the control thread. Set-up calls borrow it on their own threads.
 pub(crate) struct Control {
     pub services: Services,
+    pub verbs: verbs::Agent,
     publisher: Publisher,
     condition: Arc<Condition>,
 }
@@ -69,6 +70,7 @@ impl Control {
         Ok((
             Self {
                 services,
+                verbs: verbs::Agent::new(settings),
                 publisher,
                 condition,
             },
@@ -95,6 +97,7 @@ impl Control {
             self.on_cm_event(event);
             busy = true;
         }
+        busy |= self.verbs.step(&mut self.services);
         if is_usable {
             busy |= self.services.transmit().unwrap_or_else(|error| {
                 self.condition.lose_device(error.to_string());
@@ -109,6 +112,7 @@ impl Control {
     }
 
     fn on_device_event(&mut self, event: bnxt_driver::Event) {
+        self.verbs.on_device_event(&mut self.services, &event);
         match event {
             bnxt_driver::Event::Link(link) => self.on_link(link),
             bnxt_driver::Event::Failed(failure) => {
@@ -155,6 +159,7 @@ impl Control {
     /// Ends every connection.
     fn begin_close(&mut self) {
         self.services.begin_turn();
+        self.verbs.shut(&mut self.services);
     }
 
     fn has_said_goodbye(&self) -> bool {

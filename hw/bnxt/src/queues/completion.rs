@@ -1,5 +1,7 @@
 //! The completion queue, and the private copies of its entries.
 
+use std::net::IpAddr;
+
 use bnxt_dma::DmaSpace;
 use bnxt_hsi::cqe::{self, SIZE, TYPE_TOGGLE_OFFSET, kind, receive_flags};
 use bnxt_hsi::doorbell::Kind;
@@ -166,11 +168,41 @@ pub struct Receipt {
     pub source_qpn: Option<u32>,
 }
 
+impl Receipt {
+    /// A datagram's sender, from the room for the IP header at the start of its buffer.
+    #[inline]
+    pub fn source_address(&self, header: &[u8; cqe::GRH_SIZE]) -> IpAddr {
+        /// An IPv4 header fills the second half of the room.
+        const IPV4_SOURCE: usize = 20 + 12;
+        const IPV6_SOURCE: usize = 8;
+        if self.flags & receive_flags::IP_VERSION_MASK == receive_flags::IPV4 {
+            std::array::from_fn::<u8, 4, _>(|at| header[IPV4_SOURCE + at]).into()
+        } else {
+            std::array::from_fn::<u8, 16, _>(|at| header[IPV6_SOURCE + at]).into()
+        }
+    }
+}
+
 impl Cqe {
     /// Its [`kind`].
     #[inline(always)]
     pub fn kind(&self) -> u8 {
         self.0[3] as u8 & cqe::KIND_MASK
+    }
+
+    /// Whether it completes, with success, the receive of a send: a datagram or an RC message, in
+    /// a buffer from an SRQ or not, as `SRQ_FLAG` says.
+    #[inline(always)]
+    pub fn is_message<const DATAGRAM: bool, const SRQ_FLAG: u16>(&self) -> bool {
+        let word = |type_toggle: u8, status: u8, flags: u16| {
+            u32::from(type_toggle) | u32::from(status) << 8 | u32::from(flags) << 16
+        };
+        let (kind, write_flag) = match DATAGRAM {
+            true => (kind::RECEIVE_UD, 0),
+            false => (kind::RECEIVE_RC, receive_flags::RDMA_WRITE),
+        };
+        let checked = word(cqe::KIND_MASK, u8::MAX, receive_flags::SRQ | write_flag);
+        self.0[3] as u32 & checked == word(kind, cqe::STATUS_OK, SRQ_FLAG)
     }
 
     #[inline(always)]

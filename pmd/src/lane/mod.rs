@@ -1,0 +1,174 @@
+//! The completion loop: one CQ, and the queues that complete on it.
+//!
+//! A lane has two halves. Its [`Keeper`] lives with the device: it makes queues, hands them over
+//! and destroys them. The [`Lane`] lives on a polling core: it posts and reaps, and never allocates,
+//! frees, locks or waits. They talk through a [`Mailbox`].
+//!
+//! A QP ends in the same way whatever the cause:
+//!
+//! 1. Somebody notices. The core sees a failed CQE and tells the keeper, or the keeper gets a
+//!    firmware event or a request to close. From then on the core refuses to post.
+//! 2. The keeper has firmware stop the QP, and tells the core.
+//! 3. The core empties the CQ and reports what is still outstanding as flushed. It need not wait
+//!    for step 2 to do so, but it keeps the buffers until then.
+//! 4. The core frees the buffers and hands the rings back.
+//! 5. The keeper records the QP in the dump, destroys it and releases the rings.
+
+mod create;
+mod keeper;
+mod mailbox;
+mod places;
+mod post;
+mod qp;
+mod reap;
+mod record;
+mod srq;
+mod status;
+mod unusual;
+mod wind_down;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bnxt_diag::{CompletionStatus, Direction, Probe};
+use bnxt_dma::{Packet, SpaceId};
+use bnxt_driver::queues::{CompletionRing, Receipt, Ringer};
+
+pub(crate) use create::{LaneSizes, QpPlan, ReceivePlan};
+pub(crate) use keeper::{Ended, Keeper};
+use mailbox::Mailbox;
+pub(crate) use post::{Receiver, Refusal, Refused, Sender};
+use qp::Entry;
+use srq::Srq;
+
+/// Names a queue: its place in a table, under a serial number that the process does not repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Handle(u64);
+
+impl Handle {
+    /// Its place in the lane's table of QPs, or of SRQs: below the size of that table.
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
+/// Receives what a lane reaps. Every work request ends in exactly one of the first three calls,
+/// except that a send that succeeds unsignalled ends in none.
+pub(crate) trait Sink {
+    /// A signalled send of this [`wqe::kind`](bnxt_hsi::wqe::kind) succeeded.
+    fn sent(&mut self, qp: Handle, id: u64, kind: u8, packet: Option<Packet>);
+
+    /// A message arrived. A packet's window starts where it was posted, and has the message's
+    /// length; none, if the message was an RDMA write.
+    fn received(&mut self, qp: Handle, id: u64, receipt: &Receipt, packet: Option<Packet>);
+
+    /// A work request failed or was flushed. Its buffer goes back to the pool when it is safe.
+    fn failed(&mut self, qp: Handle, failure: Failed);
+
+    /// The QP is gone, and its handle is stale. `status` is its first error, or `Success`.
+    fn closed(&mut self, qp: Handle, status: CompletionStatus);
+
+    /// Looks at the owner's own queues from the control side, after [`Keeper::wake`] and at other
+    /// times. Returns how many things it found.
+    fn woken(&mut self) -> usize {
+        0
+    }
+}
+
+/// A work request that was not done.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failed {
+    pub id: u64,
+    pub direction: Direction,
+    /// Its [`wqe::kind`](bnxt_hsi::wqe::kind).
+    pub kind: u8,
+    pub status: CompletionStatus,
+    pub vendor_status: u8,
+}
+
+/// A lane on its way to the thread that will poll it.
+#[derive(Debug)]
+pub(crate) struct IdleLane {
+    common: Common,
+    sizes: LaneSizes,
+}
+
+/// What all of a lane's queues share.
+#[derive(Debug)]
+struct Common {
+    cq: CompletionRing,
+    ringer: Ringer,
+    probe: Probe,
+    mailbox: Arc<Mailbox>,
+    space: SpaceId,
+    /// The packets on all shelves.
+    packets: usize,
+    /// The QPs that have something left to do before they can go, each at most once.
+    winding_down: VecDeque<Handle>,
+    /// The latest point in the CQ that any of them waits for.
+    latest_due: u64,
+}
+
+/// The polling half of a lane.
+#[derive(Debug)]
+pub(crate) struct Lane {
+    common: Common,
+    qps: Box<[Entry]>,
+    srqs: Box<[Option<Srq>]>,
+    /// Set once the keeper has shut the lane: whether the card confirmed that every QP stopped.
+    shut: Option<bool>,
+}
+
+impl Lane {
+    /// Binds the lane to the calling thread. This is the last time that it allocates.
+    pub(crate) fn new(idle: IdleLane) -> Self {
+        let IdleLane { common, sizes } = idle;
+        Self {
+            common,
+            qps: (0..sizes.qps).map(|_| Entry::default()).collect(),
+            srqs: (0..sizes.srqs).map(|_| None).collect(),
+            shut: None,
+        }
+    }
+
+    /// Reaps up to `budget` CQEs into `sink`, then does a bounded share of winding QPs down.
+    ///
+    /// Returns how many CQEs and other things it dealt with: 0 means that the lane is idle.
+    #[inline(always)]
+    pub(crate) fn poll(&mut self, budget: usize, sink: &mut impl Sink) -> usize {
+        let mut work = self.reap(budget, sink);
+        if self.common.mailbox.needs_attention() {
+            work += self.attend(sink);
+        }
+        work
+    }
+
+    /// How many pool buffers the card holds.
+    #[inline]
+    pub(crate) fn posted_packets(&self) -> usize {
+        self.common.packets
+    }
+
+    /// The probe that counts this lane's completions, for its owner's counts too.
+    #[inline(always)]
+    pub(crate) fn probe(&self) -> &Probe {
+        &self.common.probe
+    }
+}
+
+/// Frees the buffers of whatever the keeper has stopped. All others leak: the card may use them.
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.attend(&mut Discard);
+    }
+}
+
+struct Discard;
+
+impl Sink for Discard {
+    fn sent(&mut self, _: Handle, _: u64, _: u8, _: Option<Packet>) {}
+    fn received(&mut self, _: Handle, _: u64, _: &Receipt, _: Option<Packet>) {}
+    fn failed(&mut self, _: Handle, _: Failed) {}
+    fn closed(&mut self, _: Handle, _: CompletionStatus) {}
+}

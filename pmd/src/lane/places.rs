@@ -1,0 +1,61 @@
+//! The keeper's tables, which hand out handles.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::Handle;
+
+/// A bounded table. A freed place is the last to be used again, so that its late CQEs are known.
+#[derive(Debug)]
+pub(super) struct Places<T> {
+    places: Vec<Option<(Handle, T)>>,
+    free: VecDeque<u32>,
+}
+
+impl<T> Places<T> {
+    pub(super) fn new(size: u32) -> Self {
+        Self {
+            places: (0..size).map(|_| None).collect(),
+            free: (0..size).collect(),
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.places.len()
+    }
+
+    /// A fresh handle for the place that [`insert`](Self::insert) will fill, unless all are taken.
+    pub(super) fn next_handle(&self) -> Option<Handle> {
+        static SERIAL: AtomicU32 = AtomicU32::new(1);
+        let index = *self.free.front()?;
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed).max(1);
+        Some(Handle(u64::from(serial) << u32::BITS | u64::from(index)))
+    }
+
+    pub(super) fn insert(&mut self, handle: Handle, value: T) {
+        let index = self.free.pop_front();
+        debug_assert_eq!(index, Some(handle.index() as u32));
+        self.places[handle.index()] = Some((handle, value));
+    }
+
+    pub(super) fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        let (held, value) = self.places.get_mut(handle.index())?.as_mut()?;
+        (*held == handle).then_some(value)
+    }
+
+    pub(super) fn remove(&mut self, handle: Handle) -> Option<T> {
+        let (_, value) = self
+            .places
+            .get_mut(handle.index())?
+            .take_if(|(held, _)| *held == handle)?;
+        self.free.push_back(handle.index() as u32);
+        Some(value)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
+        self.places
+            .iter()
+            .flatten()
+            .map(|(handle, value)| (*handle, value))
+    }
+}

@@ -1,0 +1,147 @@
+//! A QP as its core holds it.
+
+use bnxt_diag::CompletionStatus;
+use bnxt_dma::{EmptyShelf, Shelf};
+use bnxt_driver::queues::{Cqe, Position, ReceiveRing, SendRing, Snapshot, WqeCopy};
+
+use super::Handle;
+
+/// What is remembered of a send.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct SendNote {
+    pub id: u64,
+    pub wqe: Position,
+    pub kind: u8,
+    /// Whether the poster wants to hear of its success.
+    pub signalled: bool,
+}
+
+/// What is remembered of a receive.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ReceiveNote {
+    pub id: u64,
+    /// One more than the buffer's length; 0 while nothing is posted. So one comparison checks that
+    /// a completion names an outstanding receive, and fits it.
+    pub length_bound: u32,
+    /// On an SRQ, while nothing is posted: the next free tag.
+    pub next_free: u32,
+}
+
+/// One place in a lane's table.
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    /// Stays when the QP has gone, to tell its last CQEs from forged ones.
+    pub handle: u64,
+    /// Stays likewise: the card may yet flush a buffer that the QP took from there.
+    pub srq: Option<Handle>,
+    pub qp: Option<Qp>,
+}
+
+#[derive(Debug)]
+pub(super) struct Qp {
+    pub state: Box<QpState>,
+    pub sends: Shelf<SendNote>,
+    pub receives: Shelf<ReceiveNote>,
+}
+
+/// A QP that holds no packet, on its way to or from its core.
+#[derive(Debug)]
+pub(super) struct IdleQp {
+    pub state: Box<QpState>,
+    pub sends: EmptyShelf<SendNote>,
+    pub receives: EmptyShelf<ReceiveNote>,
+}
+
+/// Everything but the packets. The fields that every message needs come first.
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub(super) struct QpState {
+    pub may_send: bool,
+    pub datagram: bool,
+    /// Whether it has begun to wind down.
+    pub ending: bool,
+    pub sq: SendRing,
+    pub rq: Option<ReceiveRing>,
+    pub srq: Option<Handle>,
+    pub qpn: u32,
+    pub end: End,
+}
+
+/// How far a QP has wound down, and why.
+#[derive(Debug, Default)]
+pub(super) struct End {
+    /// Whether it is in the lane's list of QPs with something left to do.
+    pub listed: bool,
+    /// Once the lane has consumed this many CQEs, it has seen all that were written before.
+    pub due: u64,
+    /// Whether the card has said that it will write no more CQEs for it.
+    pub terminated: bool,
+    /// Whether its outstanding work has been reported as flushed. Later CQEs for it are moot.
+    pub flushed: bool,
+    /// Once the keeper has stopped it: whether the card confirmed that.
+    pub stopped: Option<bool>,
+    pub evidence: Evidence,
+}
+
+/// What the dump needs from the core.
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    /// The first error, or `Success`.
+    pub status: CompletionStatus,
+    pub vendor_status: u8,
+    /// What the driver itself found wrong.
+    pub detail: Option<&'static str>,
+    pub wqe: Option<WqeCopy>,
+    pub cqe: Option<Cqe>,
+    pub flushed: u64,
+    /// The send, receive and completion queues as the QP began to wind down.
+    pub queues: Option<(Snapshot, Option<Snapshot>, Snapshot)>,
+}
+
+impl Entry {
+    /// The QP that `handle` names in `table`, if it is still there.
+    #[inline(always)]
+    pub(super) fn find(table: &mut [Self], handle: Handle) -> Option<&mut Qp> {
+        let entry = table.get_mut(handle.index())?;
+        entry.qp.as_mut().filter(|_| entry.handle == handle.0)
+    }
+}
+
+impl IdleQp {
+    pub(super) fn new(state: QpState) -> Self {
+        // More slots than requests, so that the slot after the last request is always vacant.
+        let receives = state.rq.as_ref().map_or(0, ReceiveRing::room) + 1;
+        Self {
+            sends: EmptyShelf::new(state.sq.room()),
+            receives: EmptyShelf::new(receives),
+            state: Box::new(state),
+        }
+    }
+
+    pub(super) fn bind(self) -> Qp {
+        Qp {
+            state: self.state,
+            sends: self.sends.into_shelf(),
+            receives: self.receives.into_shelf(),
+        }
+    }
+
+    /// Lets the rings be used again, once firmware has destroyed the QP.
+    pub(super) fn release(self) {
+        self.state.sq.release();
+        if let Some(rq) = self.state.rq {
+            rq.release();
+        }
+    }
+}
+
+impl Qp {
+    /// Leaks any packet that it still holds.
+    pub(super) fn unbind(self) -> IdleQp {
+        IdleQp {
+            state: self.state,
+            sends: self.sends.into_empty(),
+            receives: self.receives.into_empty(),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The dump record of a retired QP, made off the polling core.
+
+use std::net::IpAddr;
+
+use bnxt_diag::{CompletionStatus, Field, QpRecord, QueueRecord};
+use bnxt_driver::queues::{Snapshot, WqeMode};
+use bnxt_driver::{CqId, Qpn};
+use bnxt_hsi::layout::Value;
+
+use super::Handle;
+use super::qp::QpState;
+
+/// What the keeper knows of a QP.
+#[derive(Debug)]
+pub(super) struct Profile {
+    pub qpn: Qpn,
+    pub srq: Option<Handle>,
+    /// The peer's address and QP, once it is ready to receive.
+    pub peer: Option<(IpAddr, u32)>,
+    pub mtu: u16,
+    /// Its state until it stopped, as verbs names it.
+    pub state: &'static str,
+    /// Once it has been stopped: whether the card confirmed that.
+    pub stopped: Option<bool>,
+    /// What firmware said was wrong.
+    pub fault: Option<(CompletionStatus, String)>,
+}
+
+impl Profile {
+    /// The QP's first error: what a CQE said, or else what firmware said.
+    pub(super) fn status(&self, state: &QpState) -> CompletionStatus {
+        let evidence = &state.end.evidence;
+        match &self.fault {
+            Some((status, _)) if evidence.cqe.is_none() => *status,
+            _ => evidence.status,
+        }
+    }
+
+    pub(super) fn record(
+        &self,
+        handle: Handle,
+        state: &QpState,
+        cq: CqId,
+        mode: WqeMode,
+    ) -> QpRecord {
+        let evidence = &state.end.evidence;
+        let firmware_detail = self.fault.as_ref().map(|(_, detail)| detail.as_str());
+        let mut record = QpRecord {
+            qpn: self.qpn.0,
+            dest_qpn: self.peer.map_or(0, |(_, qpn)| qpn),
+            peer: self.peer.map(|(address, _)| address),
+            handle: handle.0,
+            mtu: self.mtu.into(),
+            qp_type: if state.datagram { "ud" } else { "rc" }.into(),
+            wqe_mode: mode.name().into(),
+            state: self.state.into(),
+            send_cq: cq.0,
+            recv_cq: cq.0,
+            status: self.status(state),
+            vendor_status: evidence.vendor_status,
+            detail: evidence.detail.or(firmware_detail).map(String::from),
+            flushed: evidence.flushed,
+            wqe: evidence
+                .wqe
+                .map(|wqe| fields(wqe.decode()))
+                .unwrap_or_default(),
+            cqe: evidence
+                .cqe
+                .map(|cqe| fields(cqe.decode()))
+                .unwrap_or_default(),
+            ..QpRecord::default()
+        };
+        if record.had_error() {
+            record.state = "err".into();
+        }
+        if let Some((sends, receives, completions)) = &evidence.queues {
+            let receive_name = if self.srq.is_some() { "srq" } else { "rq" };
+            record.queues.push(queue("sq", sends));
+            record.queues.extend(
+                receives
+                    .as_ref()
+                    .map(|receives| queue(receive_name, receives)),
+            );
+            record.queues.push(queue("cq", completions));
+        }
+        record
+    }
+}
+
+fn fields((kind, decoded): (&str, Vec<(String, Value)>)) -> Vec<Field> {
+    let decoded = decoded.into_iter().map(|(name, value)| match value {
+        Value::Number(number) => Field::number(name, number),
+        Value::Bytes(bytes) => Field::bytes(name, &bytes),
+    });
+    [Field::text("kind", kind)]
+        .into_iter()
+        .chain(decoded)
+        .collect()
+}
+
+fn queue(name: &str, snapshot: &Snapshot) -> QueueRecord {
+    QueueRecord {
+        name: name.into(),
+        level: snapshot.level,
+        stride: snapshot.stride,
+        depth: snapshot.size,
+        producer: snapshot.producer,
+        consumer: snapshot.consumer,
+        first: snapshot.first,
+        entries: snapshot.entries().to_vec(),
+    }
+}

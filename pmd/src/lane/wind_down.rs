@@ -1,0 +1,180 @@
+//! The core's side of handing queues over: taking orders, flushing and retiring.
+
+use bnxt_diag::CompletionStatus;
+use bnxt_hsi::cqe::{receive_status, request_status};
+
+use super::mailbox::{Order, Report};
+use super::qp::{Entry, Qp};
+use super::srq::Srq;
+use super::{Common, Failed, Handle, Lane, Sink};
+
+/// The most QPs that one poll flushes or retires, unless the lane has been shut.
+const QPS_PER_POLL: usize = 8;
+
+impl Lane {
+    /// Takes orders and does chores. Returns how many there were.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn attend(&mut self, sink: &mut impl Sink) -> usize {
+        self.common.mailbox.clear_attention();
+        let orders = self.take_orders() + sink.woken();
+        let mut chores = self.common.winding_down.len();
+        if self.shut.is_some() {
+            // The owner may never poll again, so everything is due now.
+            while let Some(cqe) = self.common.cq.peek().filter(|_| !self.all_due()) {
+                self.reap_unusual(cqe, sink);
+            }
+        } else {
+            chores = chores.min(QPS_PER_POLL);
+        }
+        for _ in 0..chores {
+            self.do_chore(sink);
+        }
+        if self.shut == Some(true) {
+            for srq in self.srqs.iter_mut().flatten() {
+                self.common.packets -= srq.free_packets();
+            }
+        }
+        if !self.common.winding_down.is_empty() {
+            self.common.mailbox.ask_attention();
+        }
+        orders + chores
+    }
+
+    fn all_due(&self) -> bool {
+        self.common.cq.consumed() >= self.common.latest_due
+    }
+
+    /// Carries out the keeper's orders, which touches no sink. Returns how many there were.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn take_orders(&mut self) -> usize {
+        let mut taken = 0;
+        while let Some(order) = self.common.mailbox.next_order() {
+            taken += 1;
+            match order {
+                Order::AdoptQp(handle, qp) => {
+                    let (srq, qp) = (qp.state.srq, Some(qp.bind()));
+                    self.qps[handle.index()] = Entry {
+                        handle: handle.0,
+                        srq,
+                        qp,
+                    };
+                }
+                Order::Connect { qp, psn, mtu } => {
+                    if let Some(qp) = Entry::find(&mut self.qps, qp) {
+                        qp.state.sq.connect(psn, mtu);
+                        qp.state.may_send = !qp.state.ending;
+                    }
+                }
+                Order::Stopped {
+                    qp,
+                    cause,
+                    confirmed,
+                } => self.note_stopped(qp, cause, confirmed),
+                Order::AdoptSrq(srq) => {
+                    let index = srq.handle.index();
+                    self.srqs[index] = Srq::bind(srq);
+                }
+                Order::DropSrq(handle) => {
+                    if let Some(mut srq) = self.srqs[handle.index()].take() {
+                        self.common.packets -= srq.free_packets();
+                        self.common.mailbox.report(Report::RetiredSrq(srq.unbind()));
+                    }
+                }
+                Order::Shut { confirmed } => self.shut = Some(confirmed),
+            }
+        }
+        taken
+    }
+
+    fn note_stopped(&mut self, handle: Handle, cause: CompletionStatus, confirmed: bool) {
+        if let Some(qp) = Entry::find(&mut self.qps, handle) {
+            let end = &mut qp.state.end;
+            end.stopped = Some(confirmed);
+            if end.evidence.cqe.is_none() {
+                end.evidence.status = cause;
+            }
+        }
+        self.wind_down(handle);
+    }
+
+    /// Ends posting on a QP, and lists it for flushing. It may be called any number of times.
+    pub(super) fn wind_down(&mut self, handle: Handle) {
+        let Some(Qp { state, sends, .. }) = Entry::find(&mut self.qps, handle) else {
+            return;
+        };
+        let common = &mut self.common;
+        if !state.ending {
+            (state.ending, state.may_send) = (true, false);
+            let oldest = (state.sq.outstanding() > 0).then(|| sends.note(state.sq.oldest()).wqe);
+            let receives = match (&state.rq, state.srq) {
+                (Some(rq), _) => Some(rq.snapshot()),
+                (None, srq) => srq.and_then(|srq| Some(Srq::find(&mut self.srqs, srq)?.snapshot())),
+            };
+            state.end.evidence.queues =
+                Some((state.sq.snapshot(oldest), receives, common.cq.snapshot()));
+            if state.end.stopped.is_none() {
+                common.mailbox.report(Report::Failed(handle));
+            }
+        }
+        common.latest_due = common.cq.consumed() + u64::from(common.cq.size());
+        state.end.due = common.latest_due;
+        if !std::mem::replace(&mut state.end.listed, true) {
+            common.winding_down.push_back(handle);
+            common.mailbox.ask_attention();
+        }
+    }
+
+    /// Takes the first listed QP as far as it can go.
+    fn do_chore(&mut self, sink: &mut impl Sink) {
+        let common = &mut self.common;
+        let Some(handle) = common.winding_down.pop_front() else {
+            return;
+        };
+        let Some(qp) = Entry::find(&mut self.qps, handle) else {
+            return;
+        };
+        // Work that succeeded before the QP stopped must not be reported as flushed.
+        let end = &mut qp.state.end;
+        if !end.terminated && common.cq.consumed() < end.due && common.cq.peek().is_some() {
+            common.winding_down.push_back(handle);
+            return;
+        }
+        end.listed = false;
+        common.flush(handle, qp, sink);
+        let Some(confirmed) = qp.state.end.stopped else {
+            return;
+        };
+        if confirmed {
+            common.packets -= qp.sends.drain().count() + qp.receives.drain().count();
+        }
+        let status = qp.state.end.evidence.status;
+        if let Some(qp) = self.qps[handle.index()].qp.take() {
+            common
+                .mailbox
+                .report(Report::RetiredQp(handle, qp.unbind()));
+        }
+        sink.closed(handle, status);
+    }
+}
+
+impl Common {
+    /// Reports all of a QP's outstanding work as flushed, leaving its packets shelved.
+    fn flush(&mut self, handle: Handle, qp: &mut Qp, sink: &mut impl Sink) {
+        const FLUSHED: CompletionStatus = CompletionStatus::WrFlushErr;
+        qp.state.end.flushed = true;
+        while qp.state.sq.outstanding() > 0 {
+            self.fail_send(handle, qp, FLUSHED, request_status::FLUSHED, sink);
+        }
+        let state = &mut *qp.state;
+        while let Some(ring) = state.rq.as_mut().filter(|ring| ring.outstanding() > 0) {
+            let note = &mut qp.receives.slot(ring.oldest()).note;
+            note.length_bound = 0;
+            ring.retire();
+            state.end.evidence.flushed += 1;
+            let failed = Failed::receive(note.id, FLUSHED, receive_status::FLUSHED);
+            self.fail(handle, state.qpn, failed, sink);
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! The control side of verbs: each core's queues, and connections that are being made.
+
+use std::collections::VecDeque;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
+
+use bnxt_driver::{Event, ReceiveSettings, SendSettings};
+use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
+use crossbeam_queue::ArrayQueue;
+
+use super::options::check_mtu;
+use super::{Endpoint, QpOptions, QueuePair, SharedQueue, Verbs};
+use crate::control::{Path, PathState, Services};
+use crate::lane::{Keeper, Lane, LaneSizes};
+use crate::{Error, ErrorKind, NicBuilder, Result};
+
+/// The most shared receive queues of one core.
+const MAX_SHARED_QUEUES: u32 = 64;
+/// A core has a place for a QP for this many of its work requests.
+const WORK_REQUESTS_PER_QP: u32 = 8;
+/// The most notices on their way to one core. More wait on the control side.
+const NOTICES: usize = 64;
+
+/// A change in a connection, on its way to the core.
+#[derive(Debug)]
+pub(super) enum Notice {
+    Connected(QueuePair),
+    ConnectFailed(QueuePair, Error),
+}
+
+/// The verbs of all cores.
+pub(crate) struct Agent {
+    /// By core index, for the cores that have made a queue.
+    cores: BTreeMap<usize, CoreAgent>,
+    sizes: LaneSizes,
+}
+
+impl Agent {
+    pub(crate) fn new(settings: &NicBuilder) -> Self {
+        let completions = settings.work_requests;
+        let qps = completions
+            .div_ceil(WORK_REQUESTS_PER_QP)
+            .min(settings.queue_pairs);
+        Self {
+            cores: BTreeMap::new(),
+            sizes: LaneSizes {
+                qps,
+                srqs: MAX_SHARED_QUEUES,
+                completions,
+            },
+        }
+    }
+
+    /// The agent of the core with this index. The first call makes it, and fills `verbs`.
+    pub(super) fn of_core(
+        &mut self,
+        index: usize,
+        services: &mut Services,
+        verbs: &mut Option<Verbs>,
+    ) -> Result<&mut CoreAgent> {
+        let vacant = match self.cores.entry(index) {
+            Entry::Occupied(agent) => return Ok(agent.into_mut()),
+            Entry::Vacant(vacant) => vacant,
+        };
+        let Services {
+            device, hub, pd, ..
+        } = services;
+        let (keeper, lane) = Keeper::new(device, hub, index, *pd, self.sizes)?;
+        let notices = Arc::new(ArrayQueue::new(NOTICES));
+        let path_mtu = device.info().path_mtu.into();
+        *verbs = Some(Verbs {
+            lane: Lane::new(lane),
+            notices: Arc::clone(&notices),
+            path_mtu,
+        });
+        Ok(vacant.insert(CoreAgent {
+            keeper,
+            qps: BTreeMap::new(),
+            shared_depths: BTreeMap::new(),
+            unreserved: self.sizes.completions,
+            resolving: Vec::new(),
+            notices,
+            backlog: VecDeque::new(),
+        }))
+    }
+
+    /// One turn. Returns whether there was anything to do.
+    pub(crate) fn step(&mut self, services: &mut Services) -> bool {
+        self.cores
+            .values_mut()
+            .fold(false, |busy, core| core.step(services) | busy)
+    }
+
+    pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &Event) {
+        for core in self.cores.values_mut() {
+            core.keeper.handle_event(&mut services.device, event);
+        }
+    }
+
+    /// Stops every queue pair, before the device closes.
+    pub(crate) fn shut(&mut self, services: &mut Services) {
+        for core in self.cores.values_mut() {
+            core.keeper.shut(&mut services.device);
+        }
+    }
+
+    /// Stops one core's queue pairs, has `drop_lane` hand them back, and destroys them.
+    pub(super) fn close_core(
+        &mut self,
+        index: usize,
+        services: &mut Services,
+        drop_lane: impl FnOnce(),
+    ) {
+        if let Some(mut core) = self.cores.remove(&index) {
+            core.keeper.shut(&mut services.device);
+            drop_lane();
+            core.collect_ended(services);
+        }
+    }
+}
+
+struct Qp {
+    options: QpOptions,
+    local: Endpoint,
+    /// Whether it is reliable, and nobody has begun to connect it.
+    connectable: bool,
+    /// Keeps the peer among the known neighbours.
+    path: Option<Path>,
+}
+
+/// The verbs of one core.
+pub(super) struct CoreAgent {
+    keeper: Keeper,
+    qps: BTreeMap<QueuePair, Qp>,
+    shared_depths: BTreeMap<SharedQueue, u32>,
+    /// The work requests that the CQ has room for, beyond those of the queues that exist.
+    unreserved: u32,
+    /// The QPs that wait for their peer's host to answer.
+    resolving: Vec<(QueuePair, Endpoint)>,
+    notices: Arc<ArrayQueue<Notice>>,
+    /// At most one for each QP.
+    backlog: VecDeque<Notice>,
+}
+
+impl CoreAgent {
+    pub(super) fn create_qp(
+        &mut self,
+        services: &mut Services,
+        options: QpOptions,
+    ) -> Result<QueuePair> {
+        let limits = services.device.limits();
+        let plan = options.plan(limits.read_depth_in.min(limits.read_depth_out))?;
+        self.check_room(services, "creating a QP", options.work_requests())?;
+        let (handle, qpn) = self.keeper.create_qp(&mut services.device, &plan)?;
+        self.unreserved -= options.work_requests();
+
+        let mut mtu = services.device.info().path_mtu;
+        if options.is_reliable() {
+            mtu = mtu.min(options.mtu);
+        }
+        let local = Endpoint::new(
+            services.gid.address(),
+            qpn.0,
+            services.random.u32(..=PSN_MASK),
+            mtu,
+        );
+        let qp = Qp {
+            options,
+            local,
+            connectable: options.is_reliable(),
+            path: None,
+        };
+        self.qps.insert(QueuePair(handle), qp);
+        Ok(QueuePair(handle))
+    }
+
+    pub(super) fn create_srq(
+        &mut self,
+        services: &mut Services,
+        depth: u32,
+    ) -> Result<SharedQueue> {
+        self.check_room(services, "creating a shared queue", depth)?;
+        let queue = SharedQueue(self.keeper.create_srq(&mut services.device, depth)?);
+        self.unreserved -= depth;
+        self.shared_depths.insert(queue, depth);
+        Ok(queue)
+    }
+
+    /// Every work request may complete at once, so the CQ must have room for all.
+    fn check_room(&mut self, services: &mut Services, step: &str, wanted: u32) -> Result<()> {
+        self.collect_ended(services);
+        if wanted <= self.unreserved {
+            return Ok(());
+        }
+        let message = format!(
+            "{step}: its depth is {wanted} work requests in all, above the {} that this core has \
+             left. Ask for fewer, or raise `NicBuilder::work_requests`",
+            self.unreserved
+        );
+        Err(Error::new(ErrorKind::Exhausted, message))
+    }
+
+    pub(super) fn close_qp(&mut self, services: &mut Services, qp: QueuePair) {
+        self.resolving.retain(|&(waiting, _)| waiting != qp);
+        self.keeper.close_qp(&mut services.device, qp.0);
+    }
+
+    pub(super) fn close_srq(&mut self, services: &mut Services, queue: SharedQueue) -> Result<()> {
+        self.collect_ended(services);
+        self.keeper.destroy_srq(&mut services.device, queue.0)?;
+        self.unreserved += self.shared_depths.remove(&queue).unwrap_or(0);
+        Ok(())
+    }
+
+    fn qp(&mut self, qp: QueuePair) -> Result<&mut Qp> {
+        let unknown = Error::new(
+            ErrorKind::Connection,
+            "the QP has closed, or is another core's",
+        );
+        self.qps.get_mut(&qp).ok_or(unknown)
+    }
+
+    pub(super) fn endpoint(&mut self, qp: QueuePair) -> Result<Endpoint> {
+        Ok(self.qp(qp)?.local)
+    }
+
+    pub(super) fn connect(
+        &mut self,
+        services: &mut Services,
+        qp: QueuePair,
+        peer: Endpoint,
+    ) -> Result<()> {
+        check_mtu("connecting a QP", peer.mtu)?;
+        if peer.qpn > QPN_MASK || peer.psn > PSN_MASK {
+            return Err(Error::invalid(format!(
+                "connecting a QP: the peer's QPN is {:#x} and its PSN is {:#x}, but each has 24 bits",
+                peer.qpn, peer.psn
+            )));
+        }
+        if !std::mem::take(&mut self.qp(qp)?.connectable) {
+            return Err(Error::invalid(
+                "connecting a QP: only a reliable one can be connected, and only once",
+            ));
+        }
+        self.resolving.push((qp, peer));
+        self.step(services);
+        Ok(())
+    }
+
+    /// Takes a QP through both of its steps toward `peer`.
+    fn establish(
+        &mut self,
+        services: &mut Services,
+        handle: QueuePair,
+        peer: Endpoint,
+        path: Path,
+    ) -> Result<()> {
+        let qp = self.qp(handle)?;
+        let Qp { options, local, .. } = *qp;
+        let receiving = ReceiveSettings {
+            route: path.route(),
+            peer_qpn: peer.qpn,
+            psn: peer.psn,
+            mtu: local.mtu.min(peer.mtu),
+            read_depth: options.read_depth,
+            rnr_timer: options.rnr_timer,
+        };
+        let sending = SendSettings {
+            psn: local.psn,
+            ack_timeout: options.ack_timeout,
+            retries: options.retries,
+            rnr_retries: options.rnr_retries,
+            read_depth: options.read_depth,
+        };
+        qp.path = Some(path);
+        self.keeper
+            .start_receiving(&mut services.device, handle.0, &receiving)?;
+        self.keeper
+            .start_sending(&mut services.device, handle.0, &sending)
+    }
+
+    fn collect_ended(&mut self, services: &mut Services) -> bool {
+        let mut any = false;
+        while let Some(ended) = self.keeper.step(&mut services.device) {
+            let qp = self.qps.remove(&QueuePair(ended.qp));
+            self.unreserved += qp.map_or(0, |qp| qp.options.work_requests());
+            self.resolving.retain(|(waiting, _)| waiting.0 != ended.qp);
+            any = true;
+        }
+        any
+    }
+
+    fn step(&mut self, services: &mut Services) -> bool {
+        let mut busy = self.collect_ended(services);
+        for (qp, peer) in std::mem::take(&mut self.resolving) {
+            let outcome = match services.path(peer.address) {
+                PathState::Pending => {
+                    self.resolving.push((qp, peer));
+                    continue;
+                }
+                PathState::Ready(path) => self.establish(services, qp, peer, path),
+                PathState::Failed(error) => Err(error),
+            };
+            self.backlog.push_back(match outcome {
+                Ok(()) => Notice::Connected(qp),
+                Err(error) => Notice::ConnectFailed(qp, error),
+            });
+        }
+        while let Some(notice) = self.backlog.pop_front() {
+            if let Err(notice) = self.notices.push(notice) {
+                self.backlog.push_front(notice);
+                break;
+            }
+            self.keeper.wake();
+            busy = true;
+        }
+        busy
+    }
+}

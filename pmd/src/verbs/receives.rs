@@ -1,0 +1,117 @@
+//! Posting to a receive queue.
+
+use std::fmt;
+
+use bnxt_hsi::cqe::GRH_SIZE;
+
+use super::request::Reason;
+use super::{QueuePair, Rejected, SharedQueue, Slice};
+use crate::lane::{Receiver, Refused};
+use crate::pools::{HEADROOM, Pools, SMALL_PAYLOAD};
+use crate::{Core, Error, ErrorKind, Packet, Result};
+
+/// A batch of buffers for one receive queue. Dropping it hands them to the card, with one doorbell.
+///
+/// A message that is longer than the buffer it meets fails the queue pair. The card puts 40 bytes of
+/// header before a datagram: a packet on a queue pair's own queue has room for them beyond its
+/// capacity, and any other buffer must allow for them.
+pub struct Receives<'core> {
+    receiver: Receiver<'core>,
+    pools: &'core Pools,
+}
+
+impl Core {
+    /// Opens a batch of receives on a queue pair's own queue, which may be done before it connects.
+    #[inline(always)]
+    pub fn receives(&mut self, qp: QueuePair) -> Result<Receives<'_>> {
+        let receiver = self
+            .verbs
+            .as_mut()
+            .and_then(|verbs| verbs.lane.receiver(qp.0));
+        Ok(Receives {
+            receiver: receiver.ok_or_else(cannot_receive)?,
+            pools: &self.pools,
+        })
+    }
+
+    /// Opens a batch of receives on a shared queue.
+    #[inline(always)]
+    pub fn shared_receives(&mut self, queue: SharedQueue) -> Result<Receives<'_>> {
+        let receiver = self
+            .verbs
+            .as_mut()
+            .and_then(|verbs| verbs.lane.shared_receiver(queue.0));
+        Ok(Receives {
+            receiver: receiver.ok_or_else(cannot_receive)?,
+            pools: &self.pools,
+        })
+    }
+}
+
+#[cold]
+fn cannot_receive() -> Error {
+    let message = "posting a receive: the queue has closed or is another core's, or the QP takes \
+                   its buffers from a shared queue";
+    Error::new(ErrorKind::Connection, message)
+}
+
+impl Receives<'_> {
+    /// How many more buffers the queue has room for.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.receiver.room() as usize
+    }
+
+    /// Posts up to `count` packets from the core's pools, for messages of up to `capacity` bytes.
+    ///
+    /// Returns how many the queue had room for and the pool had free. Their id is 0.
+    #[inline(always)]
+    pub fn fill(&mut self, count: usize, capacity: usize) -> usize {
+        let pool = if capacity <= SMALL_PAYLOAD {
+            &self.pools.small
+        } else {
+            &self.pools.large
+        };
+        let header = if self.receiver.is_datagram() {
+            GRH_SIZE
+        } else {
+            0
+        };
+        let count = count.try_into().unwrap_or(u32::MAX);
+        self.receiver.fill(
+            pool,
+            HEADROOM - header,
+            capacity.saturating_add(header),
+            count,
+        ) as usize
+    }
+
+    /// Posts a packet, for a message of up to its capacity. Its contents are lost.
+    #[inline(always)]
+    pub fn post(&mut self, id: u64, Packet(mut packet): Packet) -> Result<(), Rejected> {
+        let widened = self.receiver.is_datagram() && packet.push::<GRH_SIZE>().is_some();
+        self.receiver
+            .post(id, packet)
+            .map_err(|Refused(mut packet, refusal)| {
+                if widened {
+                    packet.pull::<GRH_SIZE>();
+                }
+                Rejected::refused(Refused(packet, refusal))
+            })
+    }
+
+    /// Posts part of a region. A datagram will start 40 bytes into it.
+    #[inline(always)]
+    pub fn post_slice(&mut self, id: u64, slice: Slice<'_>) -> Result<()> {
+        Ok(self
+            .receiver
+            .post_registered(id, slice.segment)
+            .map_err(Reason::Refused)?)
+    }
+}
+
+impl fmt::Debug for Receives<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Receives(room for {})", self.room())
+    }
+}

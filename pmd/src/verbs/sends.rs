@@ -1,0 +1,137 @@
+//! Posting to a send queue.
+
+use std::fmt;
+
+use bnxt_diag::Counter;
+use bnxt_driver::queues::Operation;
+
+use super::request::Reason;
+use super::{QueuePair, Rejected, Request, Slice};
+use crate::lane::Sender;
+use crate::pools::Pools;
+use crate::{Core, Error, ErrorKind, Packet, Result};
+
+const ATOMIC_LEN: usize = size_of::<u64>();
+
+/// A batch of requests for one queue pair. Dropping it hands them to the card, with one doorbell.
+pub struct Sends<'core> {
+    sender: Sender<'core>,
+    pools: &'core Pools,
+    path_mtu: usize,
+    bytes: u64,
+}
+
+impl Core {
+    /// Opens a batch of sends, reads, writes and atomics.
+    ///
+    /// Fails with [`Connection`](ErrorKind::Connection) unless `qp` is connected, or takes
+    /// datagrams, and has neither failed nor been closed.
+    #[inline(always)]
+    pub fn sends(&mut self, qp: QueuePair) -> Result<Sends<'_>> {
+        let verbs = self.verbs.as_mut().ok_or_else(cannot_send)?;
+        let sender = verbs.lane.sender(qp.0).ok_or_else(cannot_send)?;
+        Ok(Sends {
+            sender,
+            pools: &self.pools,
+            path_mtu: verbs.path_mtu,
+            bytes: 0,
+        })
+    }
+}
+
+#[cold]
+fn cannot_send() -> Error {
+    let message = "posting a send: the QP is not connected yet, has closed, or is another core's. \
+                   Post between its `Connected` and `Closed` completions";
+    Error::new(ErrorKind::Connection, message)
+}
+
+impl Sends<'_> {
+    /// How many more requests the queue has room for.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.sender.room() as usize
+    }
+
+    /// As [`Core::alloc`], which cannot be called while a batch is open.
+    #[inline(always)]
+    pub fn alloc(&self, capacity: usize) -> Option<Packet> {
+        self.pools.alloc(capacity).map(Packet)
+    }
+
+    /// Posts a request on a packet, which the card keeps until the request has completed.
+    ///
+    /// The packet then comes back if the request was signalled, and otherwise returns to its pool.
+    #[inline(always)]
+    pub fn post(&mut self, request: Request, packet: Packet) -> Result<(), Rejected> {
+        let len = packet.len();
+        if let Err(reason) = self.check(&request, len, false) {
+            return Err(Rejected { packet, reason });
+        }
+        self.sender
+            .post(&request.inner, request.id, packet.0)
+            .map_err(Rejected::refused)?;
+        self.bytes += len as u64;
+        Ok(())
+    }
+
+    /// Posts a request on part of a region. Leave those bytes alone until it has completed.
+    #[inline(always)]
+    pub fn post_slice(&mut self, request: Request, slice: Slice<'_>) -> Result<()> {
+        self.check(&request, slice.segment.len as usize, false)?;
+        self.sender
+            .post_registered(&request.inner, request.id, slice.segment)
+            .map_err(Reason::Refused)?;
+        self.bytes += u64::from(slice.segment.len);
+        Ok(())
+    }
+
+    /// Posts a send or a write with a copy of `data`, which spares the card a read of memory.
+    #[inline(always)]
+    pub fn post_inline(&mut self, request: Request, data: &[u8]) -> Result<()> {
+        self.check(&request, data.len(), true)?;
+        self.sender
+            .post_inline(&request.inner, request.id, data)
+            .map_err(Reason::Refused)?;
+        self.bytes += data.len() as u64;
+        Ok(())
+    }
+
+    /// Refuses what would make the card fail the whole QP.
+    #[inline(always)]
+    fn check(&self, request: &Request, len: usize, inline: bool) -> Result<(), Reason> {
+        let operation = request.inner.operation;
+        if matches!(operation, Operation::Datagram(_)) != self.sender.is_datagram() {
+            return Err(Reason::WrongService);
+        }
+        match operation {
+            Operation::Datagram(_) if len > self.path_mtu => Err(Reason::OverMtu),
+            Operation::Datagram(_) | Operation::Send | Operation::Write(_) => Ok(()),
+            _ if inline || request.inner.immediate.is_some() => Err(Reason::CannotCarry),
+            Operation::Read(_) => Ok(()),
+            _ if len != ATOMIC_LEN => Err(Reason::AtomicLength),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Sends<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.sender
+            .probe()
+            .add(Counter::TxPackets, self.sender.count().into());
+        self.sender.probe().add(Counter::TxBytes, self.bytes);
+    }
+}
+
+impl fmt::Debug for Sends<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Sends({} posted, room for {})",
+            self.sender.count(),
+            self.room()
+        )
+    }
+}

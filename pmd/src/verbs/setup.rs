@@ -1,0 +1,96 @@
+//! The calls that make, connect and close queues. They block on firmware.
+
+use std::net::IpAddr;
+
+use super::agent::CoreAgent;
+use super::{Endpoint, Host, QpOptions, QueuePair, SharedQueue, Verbs};
+use crate::control::{PathState, Services};
+use crate::{Core, Result};
+
+impl Core {
+    /// Runs `call` on this core's part of the control side, which the first call makes.
+    pub(super) fn with_agent<T>(
+        &mut self,
+        call: impl FnOnce(&mut CoreAgent, &mut Services) -> Result<T>,
+    ) -> Result<T> {
+        let index = self.index();
+        self.control.check_usable()?;
+        self.control.with_control(|control| {
+            let agent = control
+                .verbs
+                .of_core(index, &mut control.services, &mut self.verbs)?;
+            call(agent, &mut control.services)
+        })?
+    }
+
+    /// Makes a queue pair. One for datagrams is ready at once; a reliable one must be connected.
+    ///
+    /// Its queues count against [`NicBuilder::work_requests`](crate::NicBuilder::work_requests).
+    pub fn create_qp(&mut self, options: QpOptions) -> Result<QueuePair> {
+        self.with_agent(|agent, services| agent.create_qp(services, options))
+    }
+
+    /// What a peer must know to connect to `qp` by hand, or to send it datagrams.
+    pub fn endpoint(&mut self, qp: QueuePair) -> Result<Endpoint> {
+        self.with_agent(|agent, _| agent.endpoint(qp))
+    }
+
+    /// Begins to connect `qp` to a queue pair whose owner does the same with our
+    /// [`endpoint`](Self::endpoint). Nothing is exchanged with that queue pair.
+    ///
+    /// [`Connected`](super::Completion::Connected) or
+    /// [`ConnectFailed`](super::Completion::ConnectFailed) follows, once the peer's host has
+    /// answered for its address or has not.
+    pub fn connect_qp(&mut self, qp: QueuePair, peer: Endpoint) -> Result<()> {
+        self.with_agent(|agent, services| agent.connect(services, qp, peer))
+    }
+
+    /// Stops a queue pair, unless it has stopped already. Its outstanding work is flushed, and
+    /// [`Closed`](super::Completion::Closed) follows.
+    pub fn close_qp(&mut self, qp: QueuePair) -> Result<()> {
+        self.with_agent(|agent, services| {
+            agent.close_qp(services, qp);
+            Ok(())
+        })
+    }
+
+    /// Makes a receive queue for `depth` buffers that several queue pairs of this core can share.
+    pub fn create_shared_queue(&mut self, depth: u32) -> Result<SharedQueue> {
+        self.with_agent(|agent, services| agent.create_srq(services, depth))
+    }
+
+    /// Closes a shared queue whose queue pairs have all reported that they are closed. Its packets
+    /// go back to their pools, with no completions.
+    pub fn close_shared_queue(&mut self, queue: SharedQueue) -> Result<()> {
+        self.with_agent(|agent, services| agent.close_srq(services, queue))
+    }
+
+    /// The way to the host at `address` on the Ethernet, for datagrams.
+    ///
+    /// `None` means that the host is being asked: poll, and call again. After a few seconds without
+    /// an answer the call fails.
+    pub fn resolve(&self, address: IpAddr) -> Result<Option<Host>> {
+        self.control.check_usable()?;
+        match self
+            .control
+            .with_control(|control| control.services.path(address))?
+        {
+            PathState::Pending => Ok(None),
+            PathState::Ready(path) => Ok(Some(Host(path))),
+            PathState::Failed(error) => Err(error),
+        }
+    }
+
+    /// Stops this core's queue pairs and frees their packets.
+    pub(crate) fn close_verbs(&mut self) {
+        let (index, mut verbs): (_, Option<Verbs>) = (self.index(), self.verbs.take());
+        if verbs.is_some() {
+            // A device that has closed stopped them first, so dropping the lane is enough.
+            let _ = self.control.with_control(|control| {
+                control
+                    .verbs
+                    .close_core(index, &mut control.services, || drop(verbs.take()));
+            });
+        }
+    }
+}
