@@ -1,0 +1,84 @@
+//! The invariant CRC: CRC-32 over the IP packet, with the fields that routers change set to ones.
+
+#[cfg(target_arch = "x86_64")]
+mod clmul;
+
+use crate::envelope::outer::*;
+
+/// The bytes in the ICRC, and the multiple to which payloads are padded.
+pub(crate) const SIZE: usize = 4;
+
+/// The CRC of the eight bytes of ones that stand for InfiniBand's local route header.
+const AFTER_ROUTE_HEADER: u32 = 0x2144_df1c;
+/// Covers the outer headers and the base transport header.
+const MASK_SIZE: usize = 64;
+/// Where the congestion bits are in the base transport header.
+const CONGESTION_AT: usize = 4;
+
+/// Ones where a field is variant. It has room for a 16-byte read from any masked offset.
+type Mask = [u8; MASK_SIZE + 16];
+
+const fn mask(ip_header: &[u8]) -> Mask {
+    let mut mask = [0; _];
+    mask.split_at_mut(ip_header.len()).0.copy_from_slice(ip_header);
+    mask[ip_header.len() + UDP_CHECKSUM_AT] = 0xff;
+    mask[ip_header.len() + UDP_CHECKSUM_AT + 1] = 0xff;
+    mask[ip_header.len() + UDP_SIZE + CONGESTION_AT] = 0xff;
+    mask
+}
+
+/// The type of service, time to live and checksum vary.
+static IPV4_MASK: Mask = mask(&{
+    let mut header = [0; IPV4_SIZE];
+    (header[1], header[IPV4_TTL_AT]) = (0xff, 0xff);
+    (header[IPV4_CHECKSUM_AT], header[IPV4_CHECKSUM_AT + 1]) = (0xff, 0xff);
+    header
+});
+
+/// The traffic class, flow label and hop limit vary.
+static IPV6_MASK: Mask = mask(&{
+    let mut header = [0; IPV6_SIZE];
+    (header[0], header[1], header[2], header[3]) = (0x0f, 0xff, 0xff, 0xff);
+    header[IPV6_HOP_LIMIT_AT] = 0xff;
+    header
+});
+
+/// The ICRC of `packet`, which runs from the IP header to the end of the padded payload.
+#[inline]
+pub(crate) fn compute(packet: &[u8], is_ipv6: bool) -> u32 {
+    let mask = if is_ipv6 { &IPV6_MASK } else { &IPV4_MASK };
+    #[cfg(target_arch = "x86_64")]
+    if let Some(crc) = clmul::masked_crc(AFTER_ROUTE_HEADER, packet, mask) {
+        return crc;
+    }
+    portable(packet, mask)
+}
+
+fn portable(packet: &[u8], mask: &Mask) -> u32 {
+    let (head, rest) = packet.split_at(packet.len().min(MASK_SIZE));
+    let mut masked = *mask;
+    masked.iter_mut().zip(head).for_each(|(masked, byte)| *masked |= byte);
+    let mut hasher = crc32fast::Hasher::new_with_initial(AFTER_ROUTE_HEADER);
+    hasher.update(&masked[..head.len()]);
+    hasher.update(rest);
+    hasher.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_seed_is_the_crc_of_a_masked_route_header() {
+        assert_eq!(crc32fast::hash(&[0xff; 8]), AFTER_ROUTE_HEADER);
+    }
+
+    #[test]
+    fn the_fast_routine_agrees_with_the_portable_one_at_every_length() {
+        let bytes: Vec<u8> = (0..4300u32).map(|index| (index.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
+        for packet in (0..bytes.len()).map(|length| &bytes[..length]) {
+            assert_eq!(compute(packet, false), portable(packet, &IPV4_MASK), "{}", packet.len());
+            assert_eq!(compute(packet, true), portable(packet, &IPV6_MASK), "{}", packet.len());
+        }
+    }
+}
