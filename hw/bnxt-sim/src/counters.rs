@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::wire;
+use crate::{RdmaCounters, wire};
 
 /// Totals since the card was made; no reset clears them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -36,6 +36,8 @@ pub struct Counters {
     pub rx_ethernet: u64,
     /// Frames from Ethernet rings, after segmentation.
     pub tx_ethernet: u64,
+    /// RoCE traffic.
+    pub rdma: RdmaCounters,
     /// What became of all frames sent.
     pub wire: wire::Counters,
 }

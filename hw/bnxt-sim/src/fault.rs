@@ -9,7 +9,7 @@ use bnxt_hsi::regs::firmware_status::HEALTHY;
 
 use crate::host::{Mishap, Which};
 use crate::model::Model;
-use crate::wire;
+use crate::{RdmaFault, wire};
 
 /// How long firmware that has announced a reset waits for its driver to leave.
 const RESET_GRACE: Duration = Duration::from_secs(2);
@@ -61,6 +61,8 @@ pub enum Fault {
     },
     /// Changes the random faults on the frames that the card sends.
     Wire(wire::Faults),
+    /// A damaged completion, a CQ overrun or a failed QP.
+    Rdma(RdmaFault),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +137,7 @@ impl Model {
                     deadline: now + RESET_GRACE,
                 };
             }
+            Fault::Rdma(fault) if self.can_work() => self.engine.inject(&mut self.host, fault),
             Fault::LinkDown => self.firmware.link.unplug(None),
             Fault::LinkFlap(duration) => self.firmware.link.unplug(Some(now + duration)),
             Fault::LinkUp => self.firmware.link.plug_in(),

@@ -14,6 +14,7 @@ use crate::fault::{Condition, Fault};
 use crate::firmware::{Firmware, Session};
 use crate::host::Host;
 use crate::pci::{ConfigSpace, Domain, Frontend};
+use crate::rdma::Engine;
 use crate::wire::{Mac, Port};
 use crate::{Counters, Options, ViolationKind, profile};
 
@@ -28,6 +29,7 @@ pub(crate) struct Model {
     pub host: Host,
     pub firmware: Firmware,
     pub ethernet: Ethernet,
+    pub engine: Engine,
     pub port: Port,
     pub wire_mtu: Option<u16>,
     pub condition: Condition,
@@ -52,6 +54,7 @@ impl Model {
             host: Host::new(chip, mac, wire_mtu.unwrap_or(profile::MAX_MTU)),
             firmware,
             ethernet: Ethernet::default(),
+            engine: Engine::new(),
             port,
             wire_mtu,
             condition: Condition::Running,
@@ -67,6 +70,7 @@ impl Model {
             violations: self.host.memory.violations.total,
             commands: self.host.log.total,
             interrupts: self.host.interrupts.raised,
+            rdma: self.engine.counters(),
             wire: self.port.tx.counters(),
             ..self.counters
         }
@@ -88,9 +92,9 @@ impl Model {
         worked |= self
             .ethernet
             .transmit(&mut self.host, &mut self.port.tx, &mut self.counters);
+        worked |= self.engine.step(&mut self.host, &mut self.port.tx);
         self.port.tx.flush(now);
-        worked |= self.receive();
-        worked
+        self.receive() || worked
     }
 
     pub fn can_work(&self) -> bool {
@@ -128,6 +132,7 @@ impl Model {
             firmware: &mut self.firmware,
             host: &mut self.host,
             ethernet: &mut self.ethernet,
+            engine: &mut self.engine,
             counters: Counters {
                 wire: self.port.tx.counters(),
                 ..self.counters
@@ -203,6 +208,10 @@ impl Model {
             _ if wants_valid && !doorbell.valid() => Err("lacks the valid bit"),
             (Some(0), _, Kind::Nq | Kind::NqArm | Kind::NqMask) => host.ring_nq(doorbell),
             (Some(0), Some(Path::L2), _) => self.ethernet.doorbell(host, doorbell),
+            (Some(page), Some(Path::Roce), _) => {
+                self.engine.doorbell(host, page as u32, doorbell);
+                Ok(())
+            }
             _ => Err("is not on the first page"),
         };
         if let Err(problem) = outcome {
@@ -217,6 +226,7 @@ impl Model {
             port,
             host,
             ethernet,
+            engine,
             counters,
             ..
         } = self;
@@ -225,7 +235,7 @@ impl Model {
             counters.rx_bytes += frame.len() as u64;
             if frame.len() > usize::from(host.mtu) + LARGEST_HEADER {
                 counters.rx_oversize += 1;
-            } else {
+            } else if !(ethernet.admits_roce(frame) && engine.receive(host, frame)) {
                 ethernet.receive(host, frame, counters);
             }
         });
@@ -240,7 +250,10 @@ impl Model {
                 self.firmware.mailbox.trigger(&mut self.host, value);
                 true
             }
-            mailbox::INIT..=mailbox::TRIGGER => true,
+            mailbox::INIT..=mailbox::TRIGGER => {
+                self.engine.write_register(&mut self.host, offset, value);
+                true
+            }
             _ => self.firmware.mailbox.write(offset, value),
         };
         if !is_known {
@@ -266,6 +279,7 @@ impl Model {
     pub fn lose_state(&mut self) {
         self.host.reset();
         self.ethernet = Ethernet::default();
+        self.engine.reset();
         self.firmware.restart();
         for _ in 0..self.frontend.doorbells.len() {
             self.frontend.doorbells.pop();

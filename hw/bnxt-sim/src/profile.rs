@@ -32,6 +32,12 @@ pub const FIRST_STAT_CONTEXT_ID: u16 = 0x280;
 pub const FIRST_VNIC_ID: u16 = 0x300;
 pub const FIRST_RSS_CONTEXT_ID: u16 = 0x380;
 pub const FIRST_FILTER_ID: u16 = 0x400;
+pub const FIRST_GID_INDEX: u16 = 0x020;
+pub const FIRST_QPN: u16 = 0x500;
+pub const FIRST_CQ_ID: u16 = 0x2600;
+pub const FIRST_SRQ_ID: u16 = 0x6700;
+pub const FIRST_AH_ID: u16 = 0x7000;
+pub const FIRST_KEY_INDEX: u16 = 0xb100;
 
 /// The RoCE objects that the largest backing store has room for.
 pub const MAX_QPS: u32 = 8192;
@@ -39,6 +45,14 @@ pub const MAX_CQS: u32 = 2 * MAX_QPS;
 pub const MAX_SRQS: u32 = 1024;
 pub const MAX_MRS: u32 = 8192;
 pub const MAX_AHS: u32 = 8192;
+
+pub const MAX_GIDS: u32 = 64;
+pub const MAX_PDS: u32 = 65_536;
+pub const MAX_DOORBELL_PAGES: u32 = 128;
+/// Of a send queue, a receive queue or an SRQ.
+pub const MAX_QUEUE_ENTRIES: u16 = 32_768;
+pub const MAX_CQ_ENTRIES: u32 = (1 << 20) - 1;
+pub const MAX_MR_SIZE: u64 = 1 << 39;
 
 /// Where in the doorbell BAR page 0 lies.
 pub const fn first_doorbell_page(chip: Chip) -> usize {

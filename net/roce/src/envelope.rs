@@ -51,8 +51,17 @@ const IPV4_COPY: usize = 48;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named as in the IP headers")]
 pub enum Network {
-    V4 { source: Ipv4Addr, destination: Ipv4Addr, identification: u16, dont_fragment: bool },
-    V6 { source: Ipv6Addr, destination: Ipv6Addr, flow_label: u32 },
+    V4 {
+        source: Ipv4Addr,
+        destination: Ipv4Addr,
+        identification: u16,
+        dont_fragment: bool,
+    },
+    V6 {
+        source: Ipv6Addr,
+        destination: Ipv6Addr,
+        flow_label: u32,
+    },
 }
 
 /// The fields of the outer headers, but for lengths and the IPv4 checksum.
@@ -87,20 +96,38 @@ impl Envelope {
     /// Encodes `flow`.
     pub fn new(flow: &Flow) -> Self {
         let mut bytes = [flow.destination_mac, flow.source_mac].concat();
-        bytes.extend(flow.vlan.iter().flat_map(|tag| [ETHERTYPE_VLAN, *tag]).flat_map(u16::to_be_bytes));
+        bytes.extend(
+            flow.vlan
+                .iter()
+                .flat_map(|tag| [ETHERTYPE_VLAN, *tag])
+                .flat_map(u16::to_be_bytes),
+        );
         let ip_at = bytes.len() + size_of::<u16>();
         let mut partial_sum = 0;
         match flow.network {
-            Network::V4 { source, destination, identification, dont_fragment } => {
+            Network::V4 {
+                source,
+                destination,
+                identification,
+                dont_fragment,
+            } => {
                 let fragment = if dont_fragment { IPV4_DONT_FRAGMENT } else { 0 };
                 bytes.extend(ETHERTYPE_IPV4.to_be_bytes());
                 bytes.extend([IPV4_PLAIN, flow.traffic_class, 0, 0]);
-                bytes.extend([identification, fragment].into_iter().flat_map(u16::to_be_bytes));
+                bytes.extend(
+                    [identification, fragment]
+                        .into_iter()
+                        .flat_map(u16::to_be_bytes),
+                );
                 bytes.extend([flow.hop_limit, PROTOCOL_UDP, 0, 0]);
                 bytes.extend([source.octets(), destination.octets()].as_flattened());
                 partial_sum = bytes.last_chunk().map_or(0, ipv4_sum);
             }
-            Network::V6 { source, destination, flow_label } => {
+            Network::V6 {
+                source,
+                destination,
+                flow_label,
+            } => {
                 let class = u32::from(IPV6_VERSION) << 8 | u32::from(flow.traffic_class);
                 bytes.extend(ETHERTYPE_IPV6.to_be_bytes());
                 bytes.extend((class << 20 | flow_label & FLOW_LABEL_MASK).to_be_bytes());
@@ -114,7 +141,13 @@ impl Envelope {
         let mut template = [0; LONGEST];
         template[..bytes.len()].copy_from_slice(&bytes);
         let is_ipv6 = matches!(flow.network, Network::V6 { .. });
-        Self { template, ip_at: ip_at as u8, udp_at: udp_at as u8, is_ipv6, partial_sum }
+        Self {
+            template,
+            ip_at: ip_at as u8,
+            udp_at: udp_at as u8,
+            is_ipv6,
+            partial_sum,
+        }
     }
 
     /// Where its frames go.
@@ -182,7 +215,11 @@ impl Envelope {
 
 #[inline]
 fn udp_length(opcode: Opcode, payload: usize) -> usize {
-    UDP_SIZE + BASE_SIZE + opcode.extension_size() + payload.next_multiple_of(icrc::SIZE) + icrc::SIZE
+    UDP_SIZE
+        + BASE_SIZE
+        + opcode.extension_size()
+        + payload.next_multiple_of(icrc::SIZE)
+        + icrc::SIZE
 }
 
 /// The one's complement sum of an IPv4 header: all ones if its checksum is right.

@@ -59,7 +59,14 @@ impl Header {
     /// A header in the default partition.
     #[inline]
     pub fn new(opcode: Opcode, dest_qpn: u32, psn: Psn) -> Self {
-        Self { opcode, migrated: true, pkey: DEFAULT_PKEY, dest_qpn, psn, ..Self::default() }
+        Self {
+            opcode,
+            migrated: true,
+            pkey: DEFAULT_PKEY,
+            dest_qpn,
+            psn,
+            ..Self::default()
+        }
     }
 
     /// Whether a full member of the default partition may accept it.
@@ -91,7 +98,9 @@ impl Header {
             ..Self::default()
         };
         header.parse_extensions(bytes)?;
-        let length = bytes.len().checked_sub((flags >> PAD_SHIFT & PAD_MASK).into())?;
+        let length = bytes
+            .len()
+            .checked_sub((flags >> PAD_SHIFT & PAD_MASK).into())?;
         Some((header, &bytes[..length]))
     }
 
@@ -128,11 +137,15 @@ impl Header {
     #[inline(always)]
     pub(crate) fn write<'a>(&self, mut room: &'a mut [u8], padding: u8) -> &'a mut [u8] {
         let bit = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
-        let flags = bit(self.solicited, SOLICITED) | bit(self.migrated, MIGRATED) | padding << PAD_SHIFT;
+        let flags =
+            bit(self.solicited, SOLICITED) | bit(self.migrated, MIGRATED) | padding << PAD_SHIFT;
         let [pkey_high, pkey_low] = self.pkey.to_be_bytes();
         put(&mut room, [self.opcode.0, flags, pkey_high, pkey_low]);
         put(&mut room, join(self.congestion, self.dest_qpn));
-        put(&mut room, join(bit(self.ack_request, ACK_REQUEST), self.psn.get()));
+        put(
+            &mut room,
+            join(bit(self.ack_request, ACK_REQUEST), self.psn.get()),
+        );
         let extensions = self.opcode.extensions();
         if extensions & extension::DATAGRAM != 0 {
             put(&mut room, self.qkey.to_be_bytes());

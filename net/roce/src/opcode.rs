@@ -20,7 +20,10 @@ pub(crate) mod extension {
 const SERVICE_MASK: u8 = 0xe0;
 const SERVICE_UC: u8 = 0x20;
 
-#[allow(missing_docs, reason = "named as in the InfiniBand specification; RC unless marked")]
+#[allow(
+    missing_docs,
+    reason = "named as in the InfiniBand specification; RC unless marked"
+)]
 impl Opcode {
     pub const SEND_FIRST: Self = Self(0x00);
     pub const SEND_MIDDLE: Self = Self(0x01);
@@ -108,7 +111,10 @@ struct Shape {
 }
 
 const SHAPES: [Shape; 256] = {
-    let mut shapes = [Shape { extensions: 0, size: 0 }; 256];
+    let mut shapes = [Shape {
+        extensions: 0,
+        size: 0,
+    }; 256];
     let mut code = 0;
     while code < shapes.len() {
         let extensions = Opcode(code as u8).find_extensions();

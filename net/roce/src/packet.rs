@@ -64,7 +64,9 @@ impl<'a> Packet<'a> {
         let whole = rest.get(..ip_length).ok_or(Malformed::Length)?;
         let (covered, icrc) = whole.split_last_chunk().ok_or(Malformed::Length)?;
         let transport = covered.get(udp_at + UDP_SIZE..).ok_or(Malformed::Length)?;
-        if udp_at + usize::from(word(udp, UDP_LENGTH_AT)) != ip_length || ip_length % icrc::SIZE != 0 {
+        if udp_at + usize::from(word(udp, UDP_LENGTH_AT)) != ip_length
+            || ip_length % icrc::SIZE != 0
+        {
             return Err(Malformed::Length);
         }
         if matches!(ip, IpHeader::V4(header) if ipv4_sum(header) != u16::MAX) {
@@ -74,7 +76,14 @@ impl<'a> Packet<'a> {
         if icrc::compute(covered, matches!(ip, IpHeader::V6(_))) != u32::from_le_bytes(*icrc) {
             return Err(Malformed::Icrc);
         }
-        Ok(Self { header, payload, ethernet, vlan, ip, udp })
+        Ok(Self {
+            header,
+            payload,
+            ethernet,
+            vlan,
+            ip,
+            udp,
+        })
     }
 
     /// The sender's Ethernet address.
@@ -111,9 +120,10 @@ impl<'a> Packet<'a> {
     fn gid(&self, index: usize) -> Ipv6Addr {
         match self.ip {
             IpHeader::V4(header) => ipv4_address(header, index).to_ipv6_mapped(),
-            IpHeader::V6(header) => {
-                Ipv6Addr::from_octets(field(header, IPV6_ADDRESSES_AT + index * size_of::<Ipv6Addr>()))
-            }
+            IpHeader::V6(header) => Ipv6Addr::from_octets(field(
+                header,
+                IPV6_ADDRESSES_AT + index * size_of::<Ipv6Addr>(),
+            )),
         }
     }
 
@@ -137,8 +147,16 @@ impl<'a> Packet<'a> {
             IpHeader::V6(header) => {
                 let first = u32::from_be_bytes(field(header, 0));
                 let (source, destination) = (self.source_gid(), self.destination_gid());
-                let network = Network::V6 { source, destination, flow_label: first & FLOW_LABEL_MASK };
-                (network, (first >> FLOW_LABEL_MASK.count_ones()) as u8, header[IPV6_HOP_LIMIT_AT])
+                let network = Network::V6 {
+                    source,
+                    destination,
+                    flow_label: first & FLOW_LABEL_MASK,
+                };
+                (
+                    network,
+                    (first >> FLOW_LABEL_MASK.count_ones()) as u8,
+                    header[IPV6_HOP_LIMIT_AT],
+                )
             }
         };
         Flow {
@@ -163,13 +181,21 @@ fn parse_ip(ethertype: u16, packet: &[u8]) -> Result<(IpHeader<'_>, usize, usize
         && header[IPV4_PROTOCOL_AT] == PROTOCOL_UDP
         && word(header, IPV4_FRAGMENT_AT) & !IPV4_DONT_FRAGMENT == 0
     {
-        Ok((IpHeader::V4(header), IPV4_SIZE, word(header, IPV4_LENGTH_AT).into()))
+        Ok((
+            IpHeader::V4(header),
+            IPV4_SIZE,
+            word(header, IPV4_LENGTH_AT).into(),
+        ))
     } else if ethertype == ETHERTYPE_IPV6
         && let Some(header) = packet.first_chunk::<IPV6_SIZE>()
         && header[0] >> 4 == IPV6_VERSION
         && header[IPV6_PROTOCOL_AT] == PROTOCOL_UDP
     {
-        Ok((IpHeader::V6(header), IPV6_SIZE, IPV6_SIZE + usize::from(word(header, IPV6_LENGTH_AT))))
+        Ok((
+            IpHeader::V6(header),
+            IPV6_SIZE,
+            IPV6_SIZE + usize::from(word(header, IPV6_LENGTH_AT)),
+        ))
     } else {
         Err(Malformed::NotRoce)
     }
@@ -177,7 +203,10 @@ fn parse_ip(ethertype: u16, packet: &[u8]) -> Result<(IpHeader<'_>, usize, usize
 
 #[inline]
 fn ipv4_address(header: &[u8; IPV4_SIZE], index: usize) -> Ipv4Addr {
-    Ipv4Addr::from_octets(field(header, IPV4_ADDRESSES_AT + index * size_of::<Ipv4Addr>()))
+    Ipv4Addr::from_octets(field(
+        header,
+        IPV4_ADDRESSES_AT + index * size_of::<Ipv4Addr>(),
+    ))
 }
 
 #[inline(always)]

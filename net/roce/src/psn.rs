@@ -47,7 +47,7 @@ impl Sub for Psn {
     /// How many steps forward lead from `earlier` to `self`.
     #[inline]
     fn sub(self, earlier: Self) -> u32 {
-        self.0.wrapping_sub(earlier.0) & MASK
+        Self::new(self.0.wrapping_sub(earlier.0)).0
     }
 }
 

@@ -34,10 +34,16 @@ impl Endpoint {
     /// The headers of the next datagram. Call [`Self::sent`] once it is on the wire.
     #[inline]
     pub fn header(&self, datagram: &Datagram) -> Header {
-        let opcode = datagram.immediate.map_or(Opcode::UD_SEND, |_| Opcode::UD_SEND_IMMEDIATE);
+        let opcode = datagram
+            .immediate
+            .map_or(Opcode::UD_SEND, |_| Opcode::UD_SEND_IMMEDIATE);
         Header {
             solicited: datagram.solicited,
-            qkey: if datagram.qkey & CONTROLLED_QKEY != 0 { self.qkey } else { datagram.qkey },
+            qkey: if datagram.qkey & CONTROLLED_QKEY != 0 {
+                self.qkey
+            } else {
+                datagram.qkey
+            },
             source_qpn: self.qpn,
             immediate: datagram.immediate.unwrap_or(0),
             ..Header::new(opcode, datagram.dest_qpn, self.psn)
@@ -53,7 +59,8 @@ impl Endpoint {
     /// Whether this is a datagram with our key.
     #[inline]
     pub fn accepts(&self, header: &Header) -> bool {
-        matches!(header.opcode, Opcode::UD_SEND | Opcode::UD_SEND_IMMEDIATE) && header.qkey == self.qkey
+        matches!(header.opcode, Opcode::UD_SEND | Opcode::UD_SEND_IMMEDIATE)
+            && header.qkey == self.qkey
     }
 }
 

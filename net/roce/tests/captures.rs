@@ -1,24 +1,9 @@
 //! Frames that other vendors' cards sent.
 
 use std::convert::Infallible;
-use std::fs::File;
-use std::path::{Path, PathBuf};
 
 use bnxt_roce::{Envelope, Malformed, Packet};
-use pcap_file::pcap::PcapReader;
-
-/// The frames of a capture, or `None` where the vectors are not installed.
-fn frames(name: &str) -> Option<Vec<Vec<u8>>> {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/vectors");
-    let folder = std::env::var_os("PMD_VECTORS").map_or_else(beside, PathBuf::from);
-    if !folder.is_dir() {
-        eprintln!("skipped: no test vectors in {}", folder.display());
-        return None;
-    }
-    let file = File::open(folder.join(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
-    let mut reader = PcapReader::new(file).unwrap();
-    Some(std::iter::from_fn(|| Some(reader.next_raw_packet()?.unwrap().data.to_vec())).collect())
-}
+use bnxt_vectors::frames;
 
 fn assert_round_trip(frame: &[u8]) {
     let packet = Packet::parse(frame).unwrap_or_else(|error| panic!("{error}: {frame:02x?}"));
@@ -28,7 +13,9 @@ fn assert_round_trip(frame: &[u8]) {
         room.copy_from_slice(packet.payload);
         Ok::<_, Infallible>(())
     };
-    envelope.write(&mut encoded, &packet.header, packet.payload.len(), fill).unwrap();
+    envelope
+        .write(&mut encoded, &packet.header, packet.payload.len(), fill)
+        .unwrap();
     assert_eq!(encoded, frame);
 }
 
@@ -43,9 +30,15 @@ fn mellanox_frames_parse_and_encode_to_the_same_bytes() {
 
 #[test]
 fn a_cnp_and_uc_sends_round_trip_and_roce_v1_is_refused() {
-    let Some(frames) = frames("scapy-vectors.pcap") else { return };
-    let [cnp, v1_first, v1_second, ipv4, ipv6] = &frames[..] else { panic!("{} frames", frames.len()) };
-    [cnp, ipv4, ipv6].into_iter().for_each(|frame| assert_round_trip(frame));
+    let Some(frames) = frames("scapy-vectors.pcap") else {
+        return;
+    };
+    let [cnp, v1_first, v1_second, ipv4, ipv6] = &frames[..] else {
+        panic!("{} frames", frames.len())
+    };
+    [cnp, ipv4, ipv6]
+        .into_iter()
+        .for_each(|frame| assert_round_trip(frame));
     for frame in [v1_first, v1_second] {
         assert_eq!(Packet::parse(frame).unwrap_err(), Malformed::NotRoce);
     }

@@ -48,6 +48,7 @@ impl Session<'_> {
     fn release_everything(&mut self) {
         self.host.reset();
         *self.ethernet = Ethernet::default();
+        self.engine.reset();
         self.firmware.forget_driver();
     }
 

@@ -24,6 +24,7 @@ use self::link::Link;
 use self::mailbox::Mailbox;
 use crate::ethernet::Ethernet;
 use crate::host::{DmaFault, Host};
+use crate::rdma::Engine;
 use crate::{Counters, ViolationKind};
 
 pub(crate) struct Firmware {
@@ -148,6 +149,7 @@ pub(crate) struct Session<'a> {
     pub firmware: &'a mut Firmware,
     pub host: &'a mut Host,
     pub ethernet: &'a mut Ethernet,
+    pub engine: &'a mut Engine,
     pub counters: Counters,
 }
 

@@ -66,7 +66,8 @@ impl Session<'_> {
                 .ethernet
                 .rx_rings
                 .iter()
-                .any(|rx| rx.stat_context == id);
+                .any(|rx| rx.stat_context == id)
+            || self.engine.uses_stat_context(id);
         require!(!is_used, InUse, "statistics context {id} is still counting");
         named(self.host.stat_contexts.remove(id), "statistics context", id)?;
         Ok(StatCtxFreeResponse {
@@ -255,7 +256,8 @@ impl Session<'_> {
         let mut vnic_rings = ethernet.vnics.iter().filter_map(|vnic| vnic.rings);
         match request.ring_type {
             Request::RING_TYPE_NQ => {
-                let is_used = ethernet.completion_rings.iter().any(|ring| ring.nq == id);
+                let is_used = ethernet.completion_rings.iter().any(|ring| ring.nq == id)
+                    || self.engine.uses_nq(id);
                 require!(
                     !is_used,
                     InUse,

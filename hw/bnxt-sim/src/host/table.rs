@@ -53,6 +53,11 @@ impl<T> Table<T> {
             .ok_or("names no ring of its kind")
     }
 
+    /// Whether `id` has named an object since the table was last cleared.
+    pub fn was_issued(&self, id: u32) -> bool {
+        self.index_of(id) < self.slots.len()
+    }
+
     pub fn count(&self) -> usize {
         self.iter().count()
     }

@@ -20,7 +20,9 @@ type Mask = [u8; MASK_SIZE + 16];
 
 const fn mask(ip_header: &[u8]) -> Mask {
     let mut mask = [0; _];
-    mask.split_at_mut(ip_header.len()).0.copy_from_slice(ip_header);
+    mask.split_at_mut(ip_header.len())
+        .0
+        .copy_from_slice(ip_header);
     mask[ip_header.len() + UDP_CHECKSUM_AT] = 0xff;
     mask[ip_header.len() + UDP_CHECKSUM_AT + 1] = 0xff;
     mask[ip_header.len() + UDP_SIZE + CONGESTION_AT] = 0xff;
@@ -48,8 +50,21 @@ static IPV6_MASK: Mask = mask(&{
 pub(crate) fn compute(packet: &[u8], is_ipv6: bool) -> u32 {
     let mask = if is_ipv6 { &IPV6_MASK } else { &IPV4_MASK };
     #[cfg(target_arch = "x86_64")]
-    if let Some(crc) = clmul::masked_crc(AFTER_ROUTE_HEADER, packet, mask) {
-        return crc;
+    {
+        /// From this length on, `crc32fast` and its wider registers take over after the headers.
+        const LONG: usize = 384;
+        let (head, rest) = packet.split_at(if packet.len() < LONG {
+            packet.len()
+        } else {
+            MASK_SIZE
+        });
+        if let Some(crc) = clmul::masked_crc(AFTER_ROUTE_HEADER, head, mask) {
+            return if rest.is_empty() {
+                crc
+            } else {
+                extend(crc, rest)
+            };
+        }
     }
     portable(packet, mask)
 }
@@ -57,10 +72,16 @@ pub(crate) fn compute(packet: &[u8], is_ipv6: bool) -> u32 {
 fn portable(packet: &[u8], mask: &Mask) -> u32 {
     let (head, rest) = packet.split_at(packet.len().min(MASK_SIZE));
     let mut masked = *mask;
-    masked.iter_mut().zip(head).for_each(|(masked, byte)| *masked |= byte);
-    let mut hasher = crc32fast::Hasher::new_with_initial(AFTER_ROUTE_HEADER);
-    hasher.update(&masked[..head.len()]);
-    hasher.update(rest);
+    masked
+        .iter_mut()
+        .zip(head)
+        .for_each(|(masked, byte)| *masked |= byte);
+    extend(extend(AFTER_ROUTE_HEADER, &masked[..head.len()]), rest)
+}
+
+fn extend(crc: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+    hasher.update(bytes);
     hasher.finalize()
 }
 
@@ -75,10 +96,22 @@ mod tests {
 
     #[test]
     fn the_fast_routine_agrees_with_the_portable_one_at_every_length() {
-        let bytes: Vec<u8> = (0..4300u32).map(|index| (index.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
+        let bytes: Vec<u8> = (0..4300u32)
+            .map(|index| (index.wrapping_mul(0x9e37_79b9) >> 24) as u8)
+            .collect();
         for packet in (0..bytes.len()).map(|length| &bytes[..length]) {
-            assert_eq!(compute(packet, false), portable(packet, &IPV4_MASK), "{}", packet.len());
-            assert_eq!(compute(packet, true), portable(packet, &IPV6_MASK), "{}", packet.len());
+            assert_eq!(
+                compute(packet, false),
+                portable(packet, &IPV4_MASK),
+                "{}",
+                packet.len()
+            );
+            assert_eq!(
+                compute(packet, true),
+                portable(packet, &IPV6_MASK),
+                "{}",
+                packet.len()
+            );
         }
     }
 }

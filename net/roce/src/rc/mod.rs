@@ -30,7 +30,9 @@ impl Mtu {
     /// `None` unless `bytes` is a power of two from 256 to 4096.
     pub fn new(bytes: u32) -> Option<Self> {
         let is_valid = bytes.is_power_of_two() && (256..=4096).contains(&bytes);
-        is_valid.then(|| Self { log2: bytes.ilog2() as u8 })
+        is_valid.then(|| Self {
+            log2: bytes.ilog2() as u8,
+        })
     }
 
     /// Its size.

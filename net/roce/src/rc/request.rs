@@ -52,7 +52,10 @@ impl Request {
     #[inline]
     pub(super) fn header(&self, mtu: Mtu, index: u32, dest_qpn: u32, psn: Psn) -> Header {
         let is_last = index + 1 == mtu.packets(self.remote.length);
-        let mut header = Header { remote: self.remote, ..Header::new(Opcode::READ_REQUEST, dest_qpn, psn) };
+        let mut header = Header {
+            remote: self.remote,
+            ..Header::new(Opcode::READ_REQUEST, dest_qpn, psn)
+        };
         match self.operation {
             Operation::Send { immediate } | Operation::Write { immediate } => {
                 let is_send = matches!(self.operation, Operation::Send { .. });
@@ -65,7 +68,11 @@ impl Request {
                     (true, true, true) => Opcode::SEND_ONLY_IMMEDIATE,
                 };
                 // The writes are numbered in the same order as the sends.
-                header.opcode = if is_send { send } else { Opcode(Opcode::WRITE_FIRST.0 + send.0) };
+                header.opcode = if is_send {
+                    send
+                } else {
+                    Opcode(Opcode::WRITE_FIRST.0 + send.0)
+                };
                 header.immediate = immediate.unwrap_or(0);
                 header.solicited = self.solicited && is_last && (is_send || immediate.is_some());
             }
@@ -75,7 +82,8 @@ impl Request {
                 header.remote.length -= offset;
             }
             Operation::CompareSwap { compare, swap } => {
-                (header.opcode, header.compare, header.swap) = (Opcode::COMPARE_SWAP, compare, swap);
+                (header.opcode, header.compare, header.swap) =
+                    (Opcode::COMPARE_SWAP, compare, swap);
             }
             Operation::FetchAdd { add } => (header.opcode, header.swap) = (Opcode::FETCH_ADD, add),
         }

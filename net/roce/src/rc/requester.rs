@@ -163,7 +163,12 @@ impl<T: Copy> Requester<T> {
     #[inline]
     pub fn push(&mut self, request: Request, work: T) {
         let packets = self.config.mtu.packets(request.remote.length);
-        self.entries.push_back(Entry { request, first_psn: self.next_psn, packets, work });
+        self.entries.push_back(Entry {
+            request,
+            first_psn: self.next_psn,
+            packets,
+            work,
+        });
         self.fetches += u8::from(request.operation.fetches());
         self.next_psn = self.next_psn + packets;
     }
@@ -171,25 +176,46 @@ impl<T: Copy> Requester<T> {
     /// The next packet, if one may go now. Call [`Self::sent`] once it is on the wire.
     #[inline]
     pub fn next_packet(&self) -> Option<Outgoing<T>> {
-        let entry = self.entries.get(self.cursor_entry).filter(|_| self.may_send())?;
+        let entry = self
+            .entries
+            .get(self.cursor_entry)
+            .filter(|_| self.may_send())?;
         if entry.first_psn == self.sent_end && !self.may_start(&entry.request) {
             return None;
         }
-        let (request, mtu, index) = (&entry.request, self.config.mtu, self.cursor - entry.first_psn);
+        let (request, mtu, index) = (
+            &entry.request,
+            self.config.mtu,
+            self.cursor - entry.first_psn,
+        );
         let mut header = request.header(mtu, index, self.config.dest_qpn, self.cursor);
         header.ack_request |=
             (index + 1).is_multiple_of(ACK_EVERY) || self.cursor - self.unacked + 1 == self.window;
-        let (offset, length) =
-            if request.operation.fetches() { (0, 0) } else { mtu.segment(request.remote.length, index) };
-        Some(Outgoing { header, work: entry.work, offset, length })
+        let (offset, length) = if request.operation.fetches() {
+            (0, 0)
+        } else {
+            mtu.segment(request.remote.length, index)
+        };
+        Some(Outgoing {
+            header,
+            work: entry.work,
+            offset,
+            length,
+        })
     }
 
     /// Moves past the packet that [`Self::next_packet`] gave.
     #[inline]
     pub fn sent(&mut self, now: Instant, counters: &mut Counters) {
-        let Some(entry) = self.entries.get(self.cursor_entry) else { return };
+        let Some(entry) = self.entries.get(self.cursor_entry) else {
+            return;
+        };
         let is_new = self.cursor == self.sent_end;
-        self.cursor = if entry.request.operation.fetches() { entry.end() } else { self.cursor + 1 };
+        self.cursor = if entry.request.operation.fetches() {
+            entry.end()
+        } else {
+            self.cursor + 1
+        };
         self.cursor_entry += usize::from(self.cursor == entry.end());
         if is_new {
             self.sent_end = self.cursor;
@@ -276,17 +302,26 @@ impl<T: Copy> Requester<T> {
     }
 
     fn place(&self, header: &Header, length: usize) -> Result<Placement<T>, Failure> {
-        let entry = self.entries.get(self.completed).ok_or(Failure::BadResponse)?;
+        let entry = self
+            .entries
+            .get(self.completed)
+            .ok_or(Failure::BadResponse)?;
         let is_atomic = header.opcode == Opcode::ATOMIC_ACKNOWLEDGE;
         let (offset, expected) = match entry.request.operation {
-            Operation::Read if !is_atomic => {
-                self.config.mtu.segment(entry.request.remote.length, header.psn - entry.first_psn)
-            }
+            Operation::Read if !is_atomic => self
+                .config
+                .mtu
+                .segment(entry.request.remote.length, header.psn - entry.first_psn),
             Operation::CompareSwap { .. } | Operation::FetchAdd { .. } if is_atomic => (0, 0),
             _ => return Err(Failure::BadResponse),
         };
-        let placement = Placement { work: entry.work, offset };
-        (length == expected as usize).then_some(placement).ok_or(Failure::BadResponseLength)
+        let placement = Placement {
+            work: entry.work,
+            offset,
+        };
+        (length == expected as usize)
+            .then_some(placement)
+            .ok_or(Failure::BadResponseLength)
     }
 
     #[inline]
@@ -298,7 +333,8 @@ impl<T: Copy> Requester<T> {
     #[inline]
     fn may_start(&self, request: &Request) -> bool {
         let earlier_fetches = self.fetches - u8::from(request.operation.fetches());
-        let is_within_depth = !request.operation.fetches() || earlier_fetches < self.config.read_depth;
+        let is_within_depth =
+            !request.operation.fetches() || earlier_fetches < self.config.read_depth;
         is_within_depth
             && match request.fence {
                 Fence::None => true,
@@ -323,7 +359,12 @@ impl<T: Copy> Requester<T> {
         self.unacked == end
     }
 
-    fn acknowledge_or_retry(&mut self, end: Psn, now: Instant, counters: &mut Counters) -> Result<bool, Failure> {
+    fn acknowledge_or_retry(
+        &mut self,
+        end: Psn,
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Result<bool, Failure> {
         let is_whole = self.acknowledge(end, now);
         // Everything after a gap shows the same gap, so only the first sign of it counts.
         if !is_whole && self.retries == 0 && !self.is_waiting_for_buffer {
@@ -338,7 +379,11 @@ impl<T: Copy> Requester<T> {
     fn advance(&mut self, packets: u32) {
         let overtakes_cursor = self.cursor - self.unacked <= packets;
         self.unacked = self.unacked + packets;
-        if let Some(entry) = self.entries.get(self.completed).filter(|entry| !entry.holds(self.unacked)) {
+        if let Some(entry) = self
+            .entries
+            .get(self.completed)
+            .filter(|entry| !entry.holds(self.unacked))
+        {
             self.fetches -= u8::from(entry.request.operation.fetches());
             self.completed += 1;
         }
@@ -393,7 +438,8 @@ impl<T: Copy> Requester<T> {
     fn restart_timer(&mut self, now: Instant) {
         let runs = self.config.timeout != 0 && self.unacked != self.sent_end;
         self.deadline = runs.then(|| {
-            let exponent = self.config.timeout.min(MAX_TIMEOUT_CODE) + self.retries.min(MAX_DOUBLINGS);
+            let exponent =
+                self.config.timeout.min(MAX_TIMEOUT_CODE) + self.retries.min(MAX_DOUBLINGS);
             now + Duration::from_nanos(TIMEOUT_UNIT_NANOS << exponent)
         });
     }

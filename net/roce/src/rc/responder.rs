@@ -42,7 +42,9 @@ struct Partial {
 enum Answer {
     Read(Remote),
     /// Kept, because a repeated atomic must not act twice.
-    Atomic { original: u64 },
+    Atomic {
+        original: u64,
+    },
 }
 
 /// A read or an atomic that the peer may still ask for again.
@@ -170,9 +172,16 @@ impl Responder {
             return Some(self.answer(fetch));
         }
         let syndrome = self.owed?;
-        let psn = if syndrome == Syndrome::Ack { self.expected.previous() } else { self.expected };
+        let psn = if syndrome == Syndrome::Ack {
+            self.expected.previous()
+        } else {
+            self.expected
+        };
         let header = self.header(Opcode::ACKNOWLEDGE, psn, syndrome, self.msn);
-        Some(Response { header, payload: Remote::default() })
+        Some(Response {
+            header,
+            payload: Remote::default(),
+        })
     }
 
     /// Moves past the packet that [`Self::next_packet`] gave.
@@ -184,19 +193,37 @@ impl Responder {
         };
         fetch.next += 1;
         fetch.was_answered |= !fetch.is_due();
-        self.due += self.fetches.range(self.due..).take_while(|fetch| !fetch.is_due()).count();
+        self.due += self
+            .fetches
+            .range(self.due..)
+            .take_while(|fetch| !fetch.is_due())
+            .count();
     }
 
     #[inline]
     fn header(&self, opcode: Opcode, psn: Psn, syndrome: Syndrome, msn: u32) -> Header {
-        Header { syndrome: syndrome.encode(), msn, ..Header::new(opcode, self.config.dest_qpn, psn) }
+        Header {
+            syndrome: syndrome.encode(),
+            msn,
+            ..Header::new(opcode, self.config.dest_qpn, psn)
+        }
     }
 
     fn answer(&self, fetch: &Fetch) -> Response {
-        let header = |opcode| self.header(opcode, fetch.first_psn + fetch.next, Syndrome::Ack, fetch.msn);
+        let header = |opcode| {
+            self.header(
+                opcode,
+                fetch.first_psn + fetch.next,
+                Syndrome::Ack,
+                fetch.msn,
+            )
+        };
         match fetch.answer {
             Answer::Atomic { original } => Response {
-                header: Header { original, ..header(Opcode::ATOMIC_ACKNOWLEDGE) },
+                header: Header {
+                    original,
+                    ..header(Opcode::ATOMIC_ACKNOWLEDGE)
+                },
                 payload: Remote::default(),
             },
             Answer::Read(remote) => {
@@ -208,7 +235,14 @@ impl Responder {
                 };
                 let (offset, length) = self.config.mtu.segment(remote.length, fetch.next);
                 let address = remote.address.wrapping_add(offset.into());
-                Response { header: header(opcode), payload: Remote { address, length, ..remote } }
+                Response {
+                    header: header(opcode),
+                    payload: Remote {
+                        address,
+                        length,
+                        ..remote
+                    },
+                }
             }
         }
     }
@@ -242,7 +276,12 @@ impl Responder {
 
     /// Executes the expected packet. False if it needs a receive request and there is none.
     #[inline]
-    fn execute(&mut self, header: &Header, payload: &[u8], target: &mut impl Target) -> Result<bool, Fault> {
+    fn execute(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        target: &mut impl Target,
+    ) -> Result<bool, Fault> {
         match header.opcode {
             Opcode::READ_REQUEST | Opcode::COMPARE_SWAP | Opcode::FETCH_ADD => {
                 self.fetch(header, payload, target).map(|()| true)
@@ -254,7 +293,12 @@ impl Responder {
 
     /// Executes a packet of a send or a write.
     #[inline]
-    fn store(&mut self, header: &Header, payload: &[u8], target: &mut impl Target) -> Result<bool, Fault> {
+    fn store(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        target: &mut impl Target,
+    ) -> Result<bool, Fault> {
         let is_write = header.opcode.0 >= Opcode::WRITE_FIRST.0;
         // The writes are numbered in the same order as the sends.
         let (is_first, is_last) = match Opcode(header.opcode.0 % Opcode::WRITE_FIRST.0) {
@@ -263,8 +307,14 @@ impl Responder {
             Opcode::SEND_LAST | Opcode::SEND_LAST_IMMEDIATE => (false, true),
             _ => (true, true),
         };
-        let Partial { write, received: offset } = match self.partial {
-            None if is_first => Partial { write: is_write.then_some(header.remote), received: 0 },
+        let Partial {
+            write,
+            received: offset,
+        } = match self.partial {
+            None if is_first => Partial {
+                write: is_write.then_some(header.remote),
+                received: 0,
+            },
             Some(partial) if !is_first && partial.write.is_some() == is_write => partial,
             _ => return Err(Fault::OpcodeOrder),
         };
@@ -289,7 +339,11 @@ impl Responder {
                 return Ok(false);
             }
             if !payload.is_empty() {
-                target.write(remote.key, remote.address.wrapping_add(offset.into()), payload)?;
+                target.write(
+                    remote.key,
+                    remote.address.wrapping_add(offset.into()),
+                    payload,
+                )?;
             }
         } else {
             if is_first && !target.take_receive()? {
@@ -299,7 +353,12 @@ impl Responder {
         }
         if is_last && (has_immediate || !is_write) {
             let immediate = has_immediate.then_some(header.immediate);
-            target.complete(Message { length: received, immediate, is_write, solicited: header.solicited })?;
+            target.complete(Message {
+                length: received,
+                immediate,
+                is_write,
+                solicited: header.solicited,
+            })?;
         }
         self.partial = (!is_last).then_some(Partial { write, received });
         self.msn = self.msn.wrapping_add(is_last.into());
@@ -308,7 +367,12 @@ impl Responder {
     }
 
     /// Executes a read or an atomic.
-    fn fetch(&mut self, header: &Header, payload: &[u8], target: &mut impl Target) -> Result<(), Fault> {
+    fn fetch(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        target: &mut impl Target,
+    ) -> Result<(), Fault> {
         if self.partial.is_some() {
             return Err(Fault::OpcodeOrder);
         }
@@ -316,7 +380,9 @@ impl Responder {
             return Err(Fault::LengthMismatch);
         }
         if self.fetches.len() == self.config.read_depth.into() {
-            self.fetches.pop_front_if(|oldest| oldest.was_answered).ok_or(Fault::TooManyReads)?;
+            self.fetches
+                .pop_front_if(|oldest| oldest.was_answered)
+                .ok_or(Fault::TooManyReads)?;
         }
         let remote = header.remote;
         let (answer, packets) = if header.opcode == Opcode::READ_REQUEST {
@@ -330,16 +396,29 @@ impl Responder {
             if !remote.address.is_multiple_of(ATOMIC_SIZE.into()) {
                 return Err(Fault::Misaligned);
             }
-            let original = target.update(remote.key, remote.address, |old| match header.opcode {
-                Opcode::FETCH_ADD => Some(old.wrapping_add(header.swap)),
-                _ => (old == header.compare).then_some(header.swap),
-            })?;
+            let original =
+                target.update(remote.key, remote.address, |old| match header.opcode {
+                    Opcode::FETCH_ADD => Some(old.wrapping_add(header.swap)),
+                    _ => (old == header.compare).then_some(header.swap),
+                })?;
             (Answer::Atomic { original }, 1)
         };
         self.msn = self.msn.wrapping_add(1);
         let (first_psn, msn) = (self.expected, self.msn);
-        self.fetches.push_back(Fetch { answer, first_psn, packets, msn, start: 0, next: 0, was_answered: false });
-        self.due = self.fetches.iter().take_while(|fetch| !fetch.is_due()).count();
+        self.fetches.push_back(Fetch {
+            answer,
+            first_psn,
+            packets,
+            msn,
+            start: 0,
+            next: 0,
+            was_answered: false,
+        });
+        self.due = self
+            .fetches
+            .iter()
+            .take_while(|fetch| !fetch.is_due())
+            .count();
         self.expected = self.expected + packets;
         // Its response acknowledges all that came before.
         self.owed.take_if(|owed| *owed == Syndrome::Ack);

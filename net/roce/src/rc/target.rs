@@ -92,5 +92,10 @@ pub trait Target {
     fn write(&mut self, key: u32, address: u64, bytes: &[u8]) -> Result<(), Fault>;
 
     /// Replaces a word by what `change` makes of it, if anything, and returns the old value.
-    fn update(&mut self, key: u32, address: u64, change: impl FnOnce(u64) -> Option<u64>) -> Result<u64, Fault>;
+    fn update(
+        &mut self,
+        key: u32,
+        address: u64,
+        change: impl FnOnce(u64) -> Option<u64>,
+    ) -> Result<u64, Fault>;
 }

@@ -1,0 +1,98 @@
+//! Source GIDs, and the paths that address handles and connections send on.
+
+use std::net::Ipv6Addr;
+
+use bnxt_hsi::rcfw::GidEntry;
+use bnxt_roce::{Envelope, Flow, Network, Packet};
+
+use crate::wire::Mac;
+
+const VLAN_ID_MASK: u16 = 0x0fff;
+/// RoCEv2 source ports lie in the dynamic range, and vary so that switches spread flows.
+const FIRST_SOURCE_PORT: u16 = 0xc000;
+const SOURCE_PORT_BITS: u32 = 14;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Gid {
+    pub address: Ipv6Addr,
+    pub mac: Mac,
+    pub vlan: Option<u16>,
+}
+
+impl Gid {
+    pub fn new(entry: &GidEntry) -> Self {
+        Self {
+            address: entry.wire_gid().into(),
+            mac: entry.wire_mac(),
+            vlan: entry.vlan_id(),
+        }
+    }
+
+    /// Whether `packet` is addressed to it. A tag with VLAN 0 carries only a priority.
+    #[inline]
+    pub fn takes(&self, packet: &Packet<'_>) -> bool {
+        self.address == packet.destination_gid()
+            && self.vlan.unwrap_or(0) == packet.vlan().unwrap_or(0) & VLAN_ID_MASK
+    }
+}
+
+/// Where a path leads, as a command gives it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route {
+    pub gid_index: u16,
+    pub destination: Ipv6Addr,
+    pub destination_mac: Mac,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    pub flow_label: u32,
+    /// Picks the source port where there is no flow label.
+    pub entropy: u32,
+}
+
+pub(super) struct Path {
+    pub route: Route,
+    pub envelope: Envelope,
+}
+
+impl Path {
+    /// It uses IPv4 if both GIDs are IPv4 addresses.
+    pub fn new(route: Route, source: &Gid) -> Self {
+        let network = match (
+            source.address.to_ipv4_mapped(),
+            route.destination.to_ipv4_mapped(),
+        ) {
+            (Some(source), Some(destination)) => Network::V4 {
+                source,
+                destination,
+                identification: 0,
+                dont_fragment: true,
+            },
+            _ => Network::V6 {
+                source: source.address,
+                destination: route.destination,
+                flow_label: route.flow_label,
+            },
+        };
+        let entropy = if route.flow_label == 0 {
+            route.entropy
+        } else {
+            route.flow_label
+        };
+        let envelope = Envelope::new(&Flow {
+            destination_mac: route.destination_mac,
+            source_mac: source.mac,
+            vlan: source.vlan,
+            network,
+            traffic_class: route.traffic_class,
+            hop_limit: route.hop_limit,
+            source_port: FIRST_SOURCE_PORT | (entropy ^ entropy >> SOURCE_PORT_BITS) as u16,
+            udp_checksum: 0,
+        });
+        Self { route, envelope }
+    }
+}
+
+pub(super) struct AddressHandle {
+    pub pd: u32,
+    pub path: Path,
+}
