@@ -24,6 +24,7 @@ pub(crate) trait Machine: Send + Sync {
         path.into()
     }
 
+    #[cfg(target_arch = "x86_64")]
     fn cpuid(&self, leaf: u32, subleaf: u32) -> CpuidLeaf {
         let leaf = x86::cpuid::cpuid!(leaf, subleaf);
         [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]

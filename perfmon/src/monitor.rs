@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use crate::helper::Helpers;
 use crate::machine::{Machine, ThisMachine};
-use crate::msr::MsrBackend;
 use crate::resctrl::{self, ResctrlBackend};
 use crate::source::{Attached, Backend, Event};
 use crate::topology::Topology;
@@ -68,7 +67,10 @@ impl Monitor {
             options.source,
             options.resctrl.as_ref().or(mounted.as_ref()),
         ) {
-            (Some(Source::Msr), _) | (None, None) => Box::new(MsrBackend::open(
+            #[cfg(not(target_arch = "x86_64"))]
+            (Some(Source::Msr), _) => return Err(Error::Unsupported("it is not an x86 CPU")),
+            #[cfg(target_arch = "x86_64")]
+            (Some(Source::Msr), _) | (None, None) => Box::new(crate::msr::MsrBackend::open(
                 &machine,
                 &topology,
                 polling,

@@ -25,12 +25,11 @@ pub struct Summary {
 
 /// The newest sum of a [`Sampler`]. It is one word, so it can be neither torn nor contended.
 #[derive(Clone, Debug, Default)]
-pub struct Latest(Arc<AtomicU64>);
+struct Latest(Arc<AtomicU64>);
 
 impl Latest {
-    /// One load. `None` before the first reading, after the last, and if no domain answered.
     #[inline]
-    pub fn get(&self) -> Option<Summary> {
+    fn get(&self) -> Option<Summary> {
         let word = self.0.load(Relaxed);
         (word != NOTHING).then_some(Summary {
             bytes: word & BYTES,
@@ -76,7 +75,7 @@ impl Sampler {
                 shared.set(&reading);
                 publish(&reading);
                 if stopped.recv_timeout(interval) != Err(RecvTimeoutError::Timeout) {
-                    break shared.0.store(NOTHING, Relaxed);
+                    break;
                 }
             }
         };
@@ -89,9 +88,10 @@ impl Sampler {
         })
     }
 
-    /// The form for a polling core.
-    pub fn latest(&self) -> &Latest {
-        &self.latest
+    /// The newest sum, in one load. `None` before the first reading, and if no domain answered.
+    #[inline]
+    pub fn latest(&self) -> Option<Summary> {
+        self.latest.get()
     }
 }
 

@@ -15,11 +15,7 @@ pub(crate) fn check_online(cpu: usize) -> Result<()> {
         return Ok(());
     };
     let online = online.trim();
-    let holds_cpu = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&cpu))
-    };
-    if online.split(',').any(holds_cpu) {
+    if bnxt_perfmon::parse_cpu_list(online).is_none_or(|cpus| cpus.contains(&cpu)) {
         return Ok(());
     }
     let message = format!("CPU {cpu} is offline or absent; choose among the online ones, {online}");

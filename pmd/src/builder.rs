@@ -58,6 +58,7 @@ pub struct NicBuilder {
     pub(crate) work_requests: u32,
     pub(crate) control_socket: Option<ControlSocket>,
     pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) cache_source: Option<crate::cache::Source>,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) clock: Clock,
     /// Makes a test repeatable.
@@ -82,6 +83,7 @@ impl NicBuilder {
             work_requests: DEFAULT_WORK_REQUESTS,
             control_socket: None,
             state_dir: None,
+            cache_source: None,
             metrics: None,
             clock: Clock::default(),
             seed: None,
@@ -206,6 +208,15 @@ impl NicBuilder {
     pub fn metrics(self, address: SocketAddr) -> Self {
         Self {
             metrics: Some(address),
+            ..self
+        }
+    }
+
+    /// Measures each core's L3 occupancy every second, for `pmd-ctl stats` and QP dumps. Where
+    /// that cannot be done, the NIC works all the same and `pmd-ctl stats` says why.
+    pub fn cache_occupancy(self, source: crate::cache::Source) -> Self {
+        Self {
+            cache_source: Some(source),
             ..self
         }
     }

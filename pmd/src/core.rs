@@ -4,6 +4,7 @@ use std::fmt;
 
 use bnxt_diag::{Gauge, Probe};
 
+use crate::cache::{CoreMonitor, Sampler};
 use crate::control::{HaltOnDrop, Handle};
 use crate::pools::{Pools, PoolsMemory};
 use crate::verbs::Verbs;
@@ -14,6 +15,7 @@ pub struct Port {
     pub(crate) index: usize,
     pub(crate) cpu: Option<usize>,
     pub(crate) pools: PoolsMemory,
+    pub(crate) cache: Option<CoreMonitor>,
     pub(crate) control: Handle,
 }
 
@@ -29,9 +31,11 @@ impl Port {
             index,
             cpu,
             pools,
+            cache,
             control,
         } = self;
         let probe = control.hub().core_probe(index);
+        let occupancy = cache.and_then(|cache| cache.watch_this_core(index, cpu));
         if let Some(cpu) = cpu.filter(|_| !control.hook.clock.is_virtual()) {
             affinity::pin_to(cpu)?;
             probe.set_cpu(cpu);
@@ -46,6 +50,7 @@ impl Port {
             pools,
             verbs: None,
             probe,
+            _occupancy: occupancy,
             control,
         };
         core.publish_buffers();
@@ -68,6 +73,7 @@ pub struct Core {
     /// None until it makes a queue.
     pub(crate) verbs: Option<Verbs>,
     pub(crate) probe: Probe,
+    _occupancy: Option<Sampler>,
     pub(crate) control: Handle,
 }
 

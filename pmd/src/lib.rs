@@ -5,6 +5,7 @@
 mod affinity;
 mod batch;
 mod builder;
+pub mod cache;
 mod cidr;
 mod clock;
 mod control;

@@ -9,6 +9,7 @@ use bnxt_vfio::host::Host;
 use bnxt_vfio::{PciFunction, VfioFunction};
 
 use crate::builder::DEFAULT_MTU;
+use crate::cache::CoreMonitor;
 use crate::control::{Owner, Session};
 use crate::device_name::DeviceName;
 use crate::event::Events;
@@ -74,11 +75,13 @@ impl Nic {
             status.ip = settings.ip.to_string();
         });
         let observers = Observers::start(&settings, &device, &hub)?;
+        let cache = CoreMonitor::open(&settings, &hub);
         let mut nic = Self {
             hook: Hook::new(&device, settings.clock.clone())?,
             owner: Owner {
                 hub,
                 events: Events::new(),
+                cache,
                 stopper: Stopper(Arc::default()),
             },
             settings,

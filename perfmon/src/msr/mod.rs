@@ -160,14 +160,15 @@ impl Backend for MsrBackend {
     }
 
     fn warnings(&self, polling: &[usize]) -> Vec<String> {
-        let crowded = self.topology.caches.iter().filter_map(|(id, cache)| {
-            cache.cpus.iter().all(|cpu| polling.contains(cpu)).then(|| {
-                let cpus = format_cpu_list(&cache.cpus);
-                format!(
-                    "every CPU of L3 domain {id} ({cpus}) polls, so its helper interrupts one; \
-                     leave one of them free"
-                )
-            })
+        let caches = self.topology.caches.iter();
+        let crowded =
+            caches.filter(|(_, cache)| cache.cpus.iter().all(|cpu| polling.contains(cpu)));
+        let crowded = crowded.map(|(id, cache)| {
+            format!(
+                "every CPU of L3 domain {id} ({}) polls, so its helper interrupts one; leave one \
+                 of them free",
+                format_cpu_list(&cache.cpus)
+            )
         });
         let racing = self.resctrl_mounted.then(|| {
             "resctrl is mounted, so the kernel may change the event selection during a raw read; \

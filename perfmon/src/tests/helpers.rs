@@ -181,12 +181,11 @@ fn a_polling_core_sees_the_latest_sum_without_waiting() {
     let release = jam(&machine);
     let group = machine.open(&patient()).unwrap().watch(&root()).unwrap();
     let sampler = Sampler::start(group, Duration::from_millis(1), |_| {}).unwrap();
-    let latest = sampler.latest().clone();
-    assert_eq!(latest.get(), None);
+    assert_eq!(sampler.latest(), None);
 
     drop(release);
     eventually(|| {
-        latest.get()
+        sampler.latest()
             == Some(Summary {
                 bytes: 0,
                 complete: true,
@@ -195,12 +194,10 @@ fn a_polling_core_sees_the_latest_sum_without_waiting() {
     machine.set(0, 0, Occupancy, 9);
     machine.set(1, 0, Occupancy, 1 << 62);
     eventually(|| {
-        latest.get()
+        sampler.latest()
             == Some(Summary {
                 bytes: 9000,
                 complete: false,
             })
     });
-    drop(sampler);
-    assert_eq!(latest.get(), None);
 }

@@ -51,7 +51,8 @@ struct Facts {
     status: Status,
     neighbours: BTreeMap<Layer, Vec<Neighbour>>,
     device: BTreeMap<String, u64>,
-    cache: Option<CacheOccupancy>,
+    /// By core.
+    cache: BTreeMap<usize, CacheOccupancy>,
 }
 
 /// Diagnosis matters most after a panic, so poison is ignored.
@@ -175,9 +176,9 @@ impl Hub {
         lock(&self.facts).device = named;
     }
 
-    /// Publishes a reading of cache occupancy.
-    pub fn set_cache_occupancy(&self, occupancy: CacheOccupancy) {
-        lock(&self.facts).cache = Some(occupancy);
+    /// Publishes a core's cache occupancy.
+    pub fn set_cache_occupancy(&self, core: usize, occupancy: CacheOccupancy) {
+        lock(&self.facts).cache.insert(core, occupancy);
     }
 
     /// Reads every counter.
@@ -188,20 +189,20 @@ impl Hub {
         let mut indices: Vec<_> = all().filter_map(|slot| slot.core).collect();
         indices.sort_unstable();
         indices.dedup();
+        let dump_records = self.dumps().end();
+        let facts = lock(&self.facts);
         let core_stats = |core| CoreStats {
             core,
             cpu: of(Some(core)).find_map(Slot::cpu),
+            cache: facts.cache.get(&core).cloned(),
             tally: Tally::of(of(Some(core))),
         };
-        let dump_records = self.dumps().end();
-        let facts = lock(&self.facts);
         Stats {
             uptime_us: self.started.elapsed().as_micros() as u64,
             total: Tally::of(all()),
             cores: indices.into_iter().map(core_stats).collect(),
             control: Tally::of(of(None)),
             device: facts.device.clone(),
-            cache: facts.cache.clone(),
             dump_records,
             trace_overruns: self.trace_overruns.load(Relaxed),
         }
@@ -221,6 +222,11 @@ impl Hub {
     pub fn record_qp(&self, mut record: QpRecord) {
         if self.dump_level().keeps_qp(record.had_error()) {
             record.time = SystemTime::now();
+            let latest = |core| lock(&self.facts).cache.get(&core).cloned();
+            record.cache = record
+                .core
+                .and_then(latest)
+                .filter(|cache| cache.error.is_none());
             for queue in &mut record.queues {
                 queue.entries.truncate(MAX_QUEUE_BYTES);
                 queue.entries.shrink_to_fit();

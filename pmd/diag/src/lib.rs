@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 mod completion;
 pub mod control;
 mod counters;
@@ -24,6 +25,7 @@ mod stats;
 mod status;
 mod worker;
 
+pub use cache::{CacheDomain, CacheOccupancy};
 pub use completion::{Class, CompletionStatus, Direction};
 pub use counters::{Counter, DropReason, Gauge};
 pub use dump::{DumpLevel, Field, MrRecord, QpRecord, QueueRecord};
@@ -31,7 +33,5 @@ pub use error::Error;
 pub use hub::Hub;
 pub use ping::{PingOutcome, PingRequest};
 pub use probe::{CapturedPacket, Failure, Probe, TraceClasses, TraceRecord};
-pub use stats::{
-    Buffers, CacheDomain, CacheOccupancy, Completions, CoreStats, RETRANSMISSIONS, Stats, Tally,
-};
+pub use stats::{Buffers, Completions, CoreStats, RETRANSMISSIONS, Stats, Tally};
 pub use status::{Layer, Neighbour, State, Status};

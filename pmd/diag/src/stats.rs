@@ -126,32 +126,11 @@ pub struct CoreStats {
     pub core: usize,
     /// The CPU that it is pinned to.
     pub cpu: Option<usize>,
+    /// The L3 cache that it holds, if that was asked for.
+    pub cache: Option<crate::CacheOccupancy>,
     /// Its counters.
     #[serde(flatten)]
     pub tally: Tally,
-}
-
-/// The occupancy of one L3 cache.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CacheDomain {
-    /// The cache's id.
-    pub id: u32,
-    /// Bytes occupied, if they could be read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub bytes: Option<u64>,
-    /// Why they could not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
-/// How much L3 cache the polling cores occupy.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CacheOccupancy {
-    /// A reading for each L3 cache.
-    pub domains: Vec<CacheDomain>,
-    /// Why there is no reading at all.
-    pub error: Option<String>,
 }
 
 /// The answer to `pmd-ctl stats`.
@@ -169,8 +148,6 @@ pub struct Stats {
     pub control: Tally,
     /// The device's own counters, by name.
     pub device: BTreeMap<String, u64>,
-    /// Cache occupancy, if it is being measured.
-    pub cache: Option<CacheOccupancy>,
     /// Records ever added to the dump ring.
     pub dump_records: u64,
     /// Trace records overwritten while somebody was reading them.

@@ -60,6 +60,7 @@ impl Control {
                 index,
                 cpu: settings.cpus.get(index).copied(),
                 pools: PoolsMemory::new(&dma, settings.pool_sizes())?,
+                cache: condition.owner.cache.clone(),
                 control: handle.clone(),
             })
         };

@@ -26,6 +26,7 @@ pub(crate) struct Owner {
     pub hub: Arc<Hub>,
     pub events: Events,
     pub stopper: Stopper,
+    pub cache: Option<crate::cache::CoreMonitor>,
 }
 
 /// What cores may look at on every poll, and the control thread may change.

@@ -15,6 +15,18 @@ use_tools() { stage_built --bin "$TARGET/release" "$@"; }
 # use_examples NAME...: the same for programs in pmd/examples.
 use_examples() { stage_built --example "$TARGET/release/examples" "$@"; }
 
+# use_tests PACKAGE: the same for that package's unit tests, as the command PACKAGE-tests.
+use_tests() {
+  local kept=$LOGS/$1-tests built
+  if $BUILD; then
+    note "building the tests of $1"
+    built=$(cd "$REPO" && cargo test --quiet --locked --no-run --lib -p "$1" --message-format json |
+      sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+    cp "$built" "$kept"
+  fi
+  cp "$kept" "$STAGE/bin/"
+}
+
 use_all_tools() {
   local commands=("$REPO"/tools/src/bin/*)
   [[ ! -e ${commands[0]} ]] || use_tools "${commands[@]##*/}"

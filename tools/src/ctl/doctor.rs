@@ -79,7 +79,12 @@ pub(super) fn run(common: &Common, args: &Args) -> Result<()> {
         .as_deref()
         .map(|name| host.find(name))
         .transpose()?;
-    let findings = host.survey(card, USUAL_MEMORY);
+    let mut findings = host.survey(card, USUAL_MEMORY);
+    let end_of_host = findings
+        .iter()
+        .take_while(|finding| finding.device.is_none())
+        .count();
+    findings.insert(end_of_host, super::cmt::finding(common));
     let checks: Vec<_> = findings.into_iter().map(Check::from).collect();
     let failures = checks
         .iter()

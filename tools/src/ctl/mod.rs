@@ -1,6 +1,7 @@
 //! `pmd-ctl`: one module for each command.
 
 mod capture;
+mod cmt;
 mod devices;
 mod doctor;
 mod dump;
@@ -72,6 +73,8 @@ enum Command {
     Top(top::Args),
     /// Print metrics in Prometheus's format
     Metrics,
+    /// Measure L3 cache occupancy and memory bandwidth; needs no running instance
+    Cmt(cmt::Args),
     /// List the network cards, their drivers, and which are supported
     Devices(devices::ListArgs),
     /// Take a card from the kernel and give it to vfio-pci
@@ -96,6 +99,7 @@ pub fn run(Args { common, command }: &Args) -> Result<()> {
         Command::Capture(args) => capture::run(common, args),
         Command::Top(args) => top::run(common, args),
         Command::Metrics => stats::metrics(common),
+        Command::Cmt(args) => cmt::run(common, args),
         Command::Devices(args) => devices::list(common, args),
         Command::Bind(args) => devices::bind(common, args),
         Command::Unbind(args) => devices::unbind(common, args),

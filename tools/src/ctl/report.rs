@@ -79,6 +79,12 @@ fn describe_qp(qp: &QpRecord, with_entries: bool) -> String {
         qp.state, qp.mtu, qp.wqe_mode, qp.send_cq, qp.recv_cq, qp.handle
     );
     add("QP", wrap(&settings));
+    if let (Some(core), Some(cache)) = (qp.core, &qp.cache) {
+        add(
+            "L3",
+            wrap(&format!("core {core} held {}", super::cmt::describe(cache))),
+        );
+    }
     add("WQE", fields(&qp.wqe));
     add("CQE", fields(&qp.cqe));
     add("Queues", queues(&qp.queues));

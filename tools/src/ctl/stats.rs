@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bnxt_diag::control::Client;
-use bnxt_diag::{Buffers, Class, Counter, DropReason, Stats, Tally};
+use bnxt_diag::{Buffers, Class, CoreStats, Counter, DropReason, Stats, Tally};
 use serde_json::json;
 
-use super::Common;
 use super::rates::{Flow, Rates, Sample};
+use super::{Common, cmt};
 use crate::interrupt::{Interrupt, parse_duration};
 use crate::output::{indent, or_dash, print, print_json, row, scaled, table};
 
@@ -116,6 +116,7 @@ fn totals(stats: &Stats, with_zeros: bool) -> String {
     let mut sections = vec![
         table("<>>>>>", &rows) + "\n",
         buffers(total),
+        cache_occupancy(stats),
         section("drops", drops.collect()),
         section("events", events.collect()),
         section("device counters", device.collect()),
@@ -135,6 +136,28 @@ pub(super) fn buffers(tally: &Tally) -> String {
         posted,
     } = tally.buffers;
     format!("buffers: {total} in all, {free} free, {posted} posted")
+}
+
+pub(super) fn cache_occupancy(stats: &Stats) -> String {
+    let described = |core: &CoreStats| Some((core.core, cmt::describe(core.cache.as_ref()?)));
+    let cores: Vec<_> = stats.cores.iter().filter_map(described).collect();
+    let unmeasured = |core: &CoreStats| {
+        core.cache
+            .as_ref()
+            .is_none_or(|cache| cache.error.is_some())
+    };
+    match &cores[..] {
+        [] => "L3 occupancy: not measured".to_owned(),
+        [(_, reason), ..] if stats.cores.iter().all(unmeasured) => {
+            format!("L3 occupancy: {reason}")
+        }
+        _ => {
+            let lines = cores
+                .iter()
+                .map(|(core, text)| format!("\n  core {core}: {text}"));
+            format!("L3 occupancy:{}", lines.collect::<String>())
+        }
+    }
 }
 
 pub(super) fn dump_hint(stats: &Stats) -> Option<String> {

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bnxt_diag::{CacheOccupancy, Class, RETRANSMISSIONS, Stats, Status};
+use bnxt_diag::{Class, RETRANSMISSIONS, Stats, Status};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios::{self, LocalFlags, SetArg, Termios};
 
@@ -86,7 +86,7 @@ fn frame(status: &Status, stats: &Stats, rates: &Rates) -> String {
         format!("completions: {}", completions.join(", ")),
         format!("retransmissions: {}", or_dash(retransmissions)),
         stats::buffers(&stats.total),
-        format!("L3 occupancy: {}", cache(stats.cache.as_ref())),
+        stats::cache_occupancy(stats),
     ];
     lines.extend(stats::dump_hint(stats));
     lines.push(format!("\n{}", drops(stats, rates)));
@@ -112,26 +112,6 @@ fn cores(stats: &Stats, rates: &Rates) -> String {
         .flat_map(|row| &mut row[2..])
         .for_each(|cell| *cell = format!("{cell:>5}"));
     table("<>>>>>>>>>>", &rows)
-}
-
-fn cache(occupancy: Option<&CacheOccupancy>) -> String {
-    let Some(occupancy) = occupancy else {
-        return "not measured".to_owned();
-    };
-    let domains = occupancy.domains.iter().map(|domain| {
-        let bytes = domain
-            .bytes
-            .map(|bytes| indicatif::HumanBytes(bytes).to_string());
-        format!(
-            "cache {}: {}",
-            domain.id,
-            or_dash(bytes.or(domain.error.clone()))
-        )
-    });
-    occupancy
-        .error
-        .clone()
-        .unwrap_or_else(|| domains.collect::<Vec<_>>().join(", "))
 }
 
 /// The reasons that have occurred, the currently most frequent first.

@@ -7,7 +7,7 @@ mod server;
 mod session;
 
 pub use client::Client;
-pub use paths::{default_path, find_instance};
+pub use paths::{default_path, find_instance, instances};
 pub use protocol::{CaptureBatch, MAX_SNAP_LEN, TraceBatch, VERSION};
 pub use server::{Listener, Server};
 

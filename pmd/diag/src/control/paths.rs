@@ -77,6 +77,20 @@ pub fn find_instance() -> Result<PathBuf, Error> {
 }
 
 pub(super) fn find_in(directories: Vec<PathBuf>) -> Result<PathBuf, Error> {
+    let mut running = running_in(&directories);
+    match running.len() {
+        0 => Err(Error::NoInstance(directories)),
+        1 => Ok(running.remove(0)),
+        _ => Err(Error::SeveralInstances(running)),
+    }
+}
+
+/// The sockets of all running instances.
+pub fn instances() -> Vec<PathBuf> {
+    running_in(&directories())
+}
+
+fn running_in(directories: &[PathBuf]) -> Vec<PathBuf> {
     // Anybody can plant a directory in /tmp, so another user's is believed only under /run.
     let is_trusted = |directory: &&PathBuf| {
         let is_ours = |found: fs::Metadata| super::server::is_owner_or_root(found.uid().into());
@@ -89,11 +103,7 @@ pub(super) fn find_in(directories: Vec<PathBuf>) -> Result<PathBuf, Error> {
     let candidates = trusted.flat_map(|directory| entries(directory).flat_map(with_children));
     let mut running: Vec<_> = candidates.filter(|path| is_listening(path)).collect();
     running.sort();
-    match running.len() {
-        0 => Err(Error::NoInstance(directories)),
-        1 => Ok(running.remove(0)),
-        _ => Err(Error::SeveralInstances(running)),
-    }
+    running
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

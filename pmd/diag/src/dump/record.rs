@@ -146,6 +146,10 @@ pub struct QpRecord {
     pub cqe: Vec<Field>,
     /// Its queues.
     pub queues: Vec<QueueRecord>,
+    /// The core that polled it; none for the control thread's.
+    pub core: Option<usize>,
+    /// That core's latest L3 occupancy, if it is measured. The hub sets this.
+    pub cache: Option<crate::CacheOccupancy>,
 }
 
 impl Default for QpRecord {
@@ -169,6 +173,8 @@ impl Default for QpRecord {
             wqe: Vec::new(),
             cqe: Vec::new(),
             queues: Vec::new(),
+            core: None,
+            cache: None,
         }
     }
 }
@@ -200,6 +206,7 @@ pub struct MrRecord {
 /// Either kind of record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every record is a QP")]
 pub enum Record {
     /// A QP.
     Qp(QpRecord),

@@ -50,18 +50,20 @@ pub fn render(status: &Status, stats: &Stats) -> String {
     for (name, count) in &stats.device {
         page.sample(&[("counter", name)], count);
     }
-    if let Some(cache) = &stats.cache {
-        page.gauge(
-            "cache_occupancy_bytes",
-            "L3 cache held by the polling cores.",
-        );
-        for domain in &cache.domains {
+    cache_occupancy(&mut page, stats);
+    page.text
+}
+
+fn cache_occupancy(page: &mut Page, stats: &Stats) {
+    page.gauge("cache_occupancy_bytes", "L3 cache held by a polling core.");
+    for core in &stats.cores {
+        for domain in core.cache.iter().flat_map(|cache| &cache.domains) {
             if let Some(bytes) = domain.bytes {
-                page.sample(&[("domain", &domain.id.to_string())], bytes);
+                let (core, domain) = (core.core.to_string(), domain.id.to_string());
+                page.sample(&[("core", &core), ("domain", &domain)], bytes);
             }
         }
     }
-    page.text
 }
 
 fn instance(page: &mut Page, status: &Status, stats: &Stats) {
