@@ -7,3 +7,4 @@
 pub mod ctl;
 pub mod interrupt;
 pub mod output;
+pub mod sim;

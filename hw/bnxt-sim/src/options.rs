@@ -1,13 +1,17 @@
-//! The options of a `sim:` device string.
+//! The options of a `sim:` device string, and faults as text.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use bnxt_hsi::regs::Chip;
 
+use crate::Fault;
 use crate::profile::MAX_MTU;
 use crate::wire::{self, Mac, Medium};
 
 const NAMES: &str = "iface, socket, wire, chip, mac, mtu, pcap, loss, reorder, dup, corrupt, seed";
+const FAULTS: &str = "wire [OPTION,...], link-down, link-up, link-flap MS, fail COMMAND, \
+    late COMMAND MS, hang [COMMAND], resume, fatal, firmware-reset, remove";
 /// The least that carries a RoCE packet with the smallest path MTU.
 const MIN_MTU: u16 = 352;
 
@@ -128,4 +132,40 @@ fn unicast_address(text: &str) -> Option<Mac> {
     Mac::try_from(bytes)
         .ok()
         .filter(|mac| mac[0] & 1 == 0 && *mac != Mac::default())
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    /// Reads the faults that make sense to a card that is served to a guest.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let words: Vec<_> = text.split_whitespace().collect();
+        let duration = |text: &str| {
+            let milliseconds = text
+                .parse::<u32>()
+                .map(|count| Duration::from_millis(count.into()));
+            milliseconds.map_err(|_| format!("`{text}` is not a number of milliseconds"))
+        };
+        Ok(match words[..] {
+            ["wire"] => Self::Wire(wire::Faults::default()),
+            ["wire", options] => {
+                let options = options
+                    .parse::<Options>()
+                    .map_err(|error| error.to_string())?;
+                Self::Wire(options.wire.faults)
+            }
+            ["link-down"] => Self::LinkDown,
+            ["link-up"] => Self::LinkUp,
+            ["link-flap", time] => Self::LinkFlap(duration(time)?),
+            ["fail", command] => Self::FailCommand(command.into()),
+            ["late", command, time] => Self::LateAnswer(command.into(), duration(time)?),
+            ["hang", command] => Self::HangOn(command.into()),
+            ["hang"] => Self::FirmwareHang,
+            ["resume"] => Self::FirmwareResume,
+            ["fatal"] => Self::FatalError,
+            ["firmware-reset"] => Self::FirmwareReset,
+            ["remove"] => Self::Removal,
+            _ => return Err(format!("`{text}` is not a fault; there are {FAULTS}")),
+        })
+    }
 }
