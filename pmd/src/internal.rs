@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use bnxt_diag::Hub;
+pub use bnxt_driver::Probe;
 
 use crate::clock::Clock;
 pub use crate::clock::VirtualClock;
 use crate::control::Session;
 pub use crate::device_name::DeviceName;
-use crate::{Nic, NicBuilder};
+use crate::hook::Hook;
+use crate::{Nic, NicBuilder, Result};
 
 /// Where the NIC's counters, dumps and status are.
 pub fn hub(nic: &Nic) -> Arc<Hub> {
@@ -32,6 +34,13 @@ pub fn on_virtual_time(builder: NicBuilder, clock: &VirtualClock, seed: u64) -> 
 /// One turn of the control thread. Returns whether there was anything to do.
 pub fn step(nic: &Nic) -> bool {
     nic.session.as_ref().is_some_and(Session::step)
+}
+
+/// Tries `device` from reset to a loopback packet. An error means that it could not be opened.
+pub fn probe(device: &DeviceName) -> Result<Probe> {
+    let hook = Hook::new(device, Clock::default())?;
+    let function = crate::nic::open_function(device, &hook)?;
+    Ok(Probe::run(function, Default::default(), Box::new(hook)))
 }
 
 /// The software NIC behind `nic`, if it is one.

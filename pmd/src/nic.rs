@@ -48,6 +48,16 @@ pub struct Nic {
     _observers: Observers,
 }
 
+pub(crate) fn open_function(device: &DeviceName, hook: &Hook) -> Result<Box<dyn PciFunction>> {
+    match (device, hook.function()) {
+        (_, Some(software)) => Ok(software),
+        (DeviceName::Pci(address), _) => {
+            Ok(Box::new(VfioFunction::open(*address).map_err(Error::host)?))
+        }
+        (name, None) => Err(Error::invalid(format!("`{name}` cannot be opened"))),
+    }
+}
+
 impl Nic {
     /// Begins the settings for `device`, whose address on the Ethernet will be `ip`.
     ///
@@ -95,13 +105,7 @@ impl Nic {
     }
 
     fn start_session(&mut self) -> Result<()> {
-        let function: Box<dyn PciFunction> = match (&self.device, self.hook.function()) {
-            (_, Some(software)) => software,
-            (DeviceName::Pci(address), _) => {
-                Box::new(VfioFunction::open(*address).map_err(Error::host)?)
-            }
-            (name, None) => return Err(Error::invalid(format!("`{name}` cannot be opened"))),
-        };
+        let function = open_function(&self.device, &self.hook)?;
         let mtu = self
             .settings
             .mtu

@@ -86,3 +86,24 @@ fn hugepages_hands_its_flags_to_the_script() {
     assert!(help.contains("pmd-ctl hugepages --setup 1G"), "{help}");
     assert_eq!(pmd_ctl(&["hugepages", "--reserve", "lots"]).0, 2);
 }
+
+#[test]
+fn a_probe_reaches_loopback_on_both_chips_and_saves_the_commands() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.txt");
+    for device in ["sim:chip=p5,wire=probe", "sim:chip=p7,wire=probe"] {
+        let (status, stages, error) = pmd_ctl(&[
+            "doctor",
+            device,
+            "--probe",
+            "--report",
+            path.to_str().unwrap(),
+        ]);
+        assert_eq!(status, 0, "{stages}{error}");
+        assert!(stages.contains("sending a datagram to itself"), "{stages}");
+        let report = std::fs::read_to_string(&path).unwrap();
+        for part in ["probe report", "This host", "VER_GET", "CREATE_QP", "-> ok"] {
+            assert!(report.contains(part), "{part} is not in: {report}");
+        }
+    }
+}

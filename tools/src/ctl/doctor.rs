@@ -1,20 +1,36 @@
 //! `doctor`: every check of the host at once, each problem with what mends it.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 use bnxt_vfio::host::{Finding, Host, Verdict};
+use pmd::internal::DeviceName;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Common, hugepages};
-use crate::output::{print, print_json};
+use super::{Common, cmt, hugepages, probe};
+use crate::output::{WrongUsage, print, print_json};
 
 /// Covers one core with the default pools, and the firmware's context memory.
 const USUAL_MEMORY: u64 = 128 << 20;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// A PCI address or an interface name [default: the cards bound to vfio-pci, or else all]
+    /// A PCI address or an interface name, or `sim` [default: the cards bound to vfio-pci, or else all]
     device: Option<String>,
+
+    /// Also reset the card, bring it up to a loopback packet, and save a report
+    #[arg(long)]
+    probe: bool,
+
+    /// Where to save the probe's report
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "pmd-probe.txt",
+        requires = "probe"
+    )]
+    report: PathBuf,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -74,18 +90,19 @@ impl Check {
 
 pub(super) fn run(common: &Common, args: &Args) -> Result<()> {
     let host = Host::this();
-    let card = args
+    let device = args
         .device
         .as_deref()
-        .map(|name| host.find(name))
-        .transpose()?;
-    let mut findings = host.survey(card, USUAL_MEMORY);
-    let end_of_host = findings
-        .iter()
-        .take_while(|finding| finding.device.is_none())
-        .count();
-    findings.insert(end_of_host, super::cmt::finding(common));
-    let checks: Vec<_> = findings.into_iter().map(Check::from).collect();
+        .map(|name| identify(&host, name))
+        .transpose()?
+        .unwrap_or_default();
+    let mut findings = survey(&host, &device)?;
+    findings.push(cmt::finding(common));
+    let mut checks: Vec<_> = findings.into_iter().map(Check::from).collect();
+    if args.probe {
+        let findings = probe::run(&host, device, &text(&checks), &args.report)?;
+        checks.extend(findings.into_iter().map(Check::from));
+    }
     let failures = checks
         .iter()
         .filter(|check| check.status == Status::Failure)
@@ -100,6 +117,26 @@ pub(super) fn run(common: &Common, args: &Args) -> Result<()> {
         1 => bail!("1 problem must be mended"),
         _ => bail!("{failures} problems must be mended"),
     }
+}
+
+fn identify(host: &Host, name: &str) -> Result<DeviceName> {
+    match name.parse() {
+        Ok(device) => Ok(device),
+        Err(error) if name.starts_with("sim:") => Err(WrongUsage(error.to_string()).into()),
+        Err(_) => Ok(DeviceName::Pci(host.find(name)?.address)),
+    }
+}
+
+fn survey(host: &Host, device: &DeviceName) -> Result<Vec<Finding>> {
+    Ok(match device {
+        DeviceName::Automatic => host.survey(None, USUAL_MEMORY),
+        DeviceName::Pci(address) => host.survey(Some(host.function(*address)?), USUAL_MEMORY),
+        DeviceName::Simulated(_) => vec![Finding {
+            check: "card",
+            device: None,
+            verdict: Verdict::Good("a software NIC needs nothing of the host".to_owned()),
+        }],
+    })
 }
 
 fn text(checks: &[Check]) -> String {

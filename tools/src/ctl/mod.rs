@@ -7,6 +7,7 @@ mod doctor;
 mod dump;
 mod hugepages;
 mod ping;
+mod probe;
 mod rates;
 mod report;
 mod stats;
