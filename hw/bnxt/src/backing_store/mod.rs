@@ -18,6 +18,8 @@ use crate::{Config, Error, PAGE_SHIFT};
 
 /// What a page list of two levels can describe.
 const MAX_TABLE_SIZE: u64 = 1 << 30;
+/// More reserved entries than this cannot be meant, and would overflow the sums.
+const MAX_SPLIT: u32 = 1 << 24;
 /// The entries that firmware sets aside for address handles unless it is told otherwise.
 const STATIC_AH_ENTRIES: u32 = 128 * 1024;
 /// Entries for the keys that firmware keeps to itself.
@@ -126,10 +128,7 @@ fn plan(
         let usable = |shape: &Shape| {
             shape.entry_size > 0
                 && shape.max_entries > 0
-                && shape
-                    .splits
-                    .iter()
-                    .all(|&split| split <= u32::from(u16::MAX) << 8)
+                && shape.splits.iter().all(|&split| split <= MAX_SPLIT)
         };
         if !shapes.get(&kind).is_some_and(usable) {
             return Err(
@@ -212,8 +211,11 @@ fn allocate(
     let buffer = firmware.dma.alloc(size, "the card's context tables")?;
     if let Some((value, words)) = shape.initializer {
         let first = usize::from(words) * CONTEXT_INIT_OFFSET_UNIT;
-        for offset in (first..size).step_by(shape.entry_size.into()) {
-            buffer.store_u8(offset, value);
+        // Page by page, as Linux does.
+        for page in (0..size).step_by(PAGE_SIZE) {
+            for offset in (first..PAGE_SIZE).step_by(shape.entry_size.into()) {
+                buffer.store_u8(page + offset, value);
+            }
         }
     }
     let pages = PageList::build(

@@ -70,6 +70,7 @@ impl Device {
                 }
                 // Firmware still answers, and waits for the driver to close in good order.
                 AsyncEvent::RESET_NOTIFY => {
+                    self.firmware.expect_reset(event.timestamp_lo);
                     return self.events.push_back(Event::Failed(Failure::Resetting));
                 }
                 AsyncEvent::ERROR_RECOVERY => self

@@ -227,7 +227,7 @@ fn check_resources(firmware: &Firmware, wanted: &Cfg, offered: [U16; 7]) -> Resu
     }
 }
 
-/// The reply's flags tell of changes while the interface was down, and it has only just been reset.
+/// The reply tells what was lost while the interface was down, but nothing has been reserved yet.
 pub(super) fn announce_interface(firmware: &mut Firmware) -> Result<(), Error> {
     firmware.call(FuncDrvIfChangeRequest {
         flags: FuncDrvIfChangeRequest::FLAGS_UP.into(),

@@ -62,12 +62,13 @@ impl Device {
         let mut doorbells = Doorbells::locate(firmware, chip, &caps, &settings)?;
 
         firmware.begin("reserving resources");
-        function::reserve(firmware)?;
-
-        firmware.begin("starting the Ethernet path");
+        // First, since firmware may take back the resources of an interface that is down.
         if announces_interface {
             function::announce_interface(firmware)?;
         }
+        function::reserve(firmware)?;
+
+        firmware.begin("starting the Ethernet path");
         let counter_blocks = CounterBlocks::new(chip, &vnic);
         let counters = counter_blocks.for_ethernet(firmware)?;
         let ethernet_settings = Settings {

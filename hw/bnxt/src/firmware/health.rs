@@ -17,9 +17,12 @@ const STATUS_PERIOD: Duration = Duration::from_millis(100);
 const MIN_HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 /// Firmware's unit of time.
 const DECISECOND: Duration = Duration::from_millis(100);
+/// In that unit: the least that a reset takes, if its announcement does not say.
+const DEFAULT_RESET_TIME: u8 = 20;
 /// After this many looks in a row without a beat, firmware is dead.
 const MAX_MISSED_BEATS: u32 = 3;
-const VENDOR_ID_OFFSET: u16 = 0;
+/// The class code, which is never all ones. Unlike the ids, VFIO reads it from the device.
+const CLASS_CODE: Location = Location::Config(0x08);
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -27,6 +30,8 @@ pub(super) struct Health {
     status: Option<Location>,
     next_look: Option<Instant>,
     watchdog: Option<Watchdog>,
+    /// When a reset that firmware has announced will be over, at the earliest.
+    pub(super) reset_ends: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +53,7 @@ struct Sample {
 
 impl Firmware {
     pub(super) fn is_removed(&self) -> bool {
-        self.read_register(Location::Config(VENDOR_ID_OFFSET.into())) == u32::MAX
+        self.read_register(CLASS_CODE) == u32::MAX
     }
 
     /// All ones if it cannot be read.
@@ -132,6 +137,16 @@ impl Firmware {
             last: None,
         });
         Ok(true)
+    }
+
+    /// Notes that firmware will reset once its drivers have left, and needs at least so long.
+    pub(crate) fn expect_reset(&mut self, deciseconds: u8) {
+        let deciseconds = if deciseconds == 0 {
+            DEFAULT_RESET_TIME
+        } else {
+            deciseconds
+        };
+        self.health.reset_ends = Some(self.now() + DECISECOND * deciseconds.into());
     }
 
     /// Starts or stops watching the heartbeat, as firmware has asked.

@@ -25,8 +25,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const READY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Replaces a shorter timeout of firmware's: other functions can keep it busy.
 const MIN_TIMEOUT: Duration = Duration::from_secs(3);
-/// How many timeouts `FUNC_RESET` may take.
-const RESET_TIMEOUTS: u32 = 4;
+/// For `FUNC_RESET`, which may have to destroy all the QPs of a driver that was killed.
+const RESET_TIMEOUT: Duration = Duration::from_secs(40);
 /// After this many unanswered requests, each of which costs a buffer, the device is given up.
 const MAX_UNANSWERED: u32 = 3;
 
@@ -132,11 +132,8 @@ impl Firmware {
 
     /// Has firmware free all that an earlier driver left.
     pub(crate) fn reset_function(&mut self) -> Result<(), Error> {
-        self.exchange(
-            FuncResetRequest::default(),
-            self.hwrm.timeout * RESET_TIMEOUTS,
-        )
-        .map(drop)
+        self.exchange(FuncResetRequest::default(), RESET_TIMEOUT)
+            .map(drop)
     }
 
     /// Sends a request, whose header is filled in here, and waits for its reply.

@@ -221,6 +221,10 @@ impl Firmware {
     fn disconnect(&mut self) -> Result<(), Error> {
         let quiet = self.pci(|function| function.enable_msix(0));
         let stopped = self.pci(|function| function.set_bus_master(false));
+        // Otherwise the next owner could meet the old firmware, and lose it half-way through.
+        while self.health.reset_ends.is_some_and(|end| self.now() < end) {
+            self.relax();
+        }
         self.reset_pci();
         quiet.and(stopped)
     }
