@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+mod verbs;
+
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;

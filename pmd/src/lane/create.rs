@@ -71,6 +71,7 @@ impl Keeper {
         let keeper = Self {
             mailbox: Arc::clone(&mailbox),
             hub: Arc::clone(hub),
+            core,
             pd,
             cq: cq_id,
             doorbell_page: page.index(),

@@ -33,6 +33,7 @@ pub(super) struct SharedQueue {
 pub(crate) struct Keeper {
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) hub: Arc<Hub>,
+    pub(super) core: usize,
     pub(super) pd: PdId,
     pub(super) cq: CqId,
     pub(super) doorbell_page: u32,
@@ -240,8 +241,9 @@ impl Keeper {
             .dump_level()
             .keeps_qp(status.class() == Class::Error)
         {
-            self.hub
-                .record_qp(profile.record(qp, &remains.state, self.cq, self.wqe_mode));
+            let mut record = profile.record(qp, &remains.state, self.cq, self.wqe_mode);
+            record.core = Some(self.core);
+            self.hub.record_qp(record);
         }
         Some((profile, status))
     }

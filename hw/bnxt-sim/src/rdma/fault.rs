@@ -27,6 +27,8 @@ pub enum CqeDamage {
     Length,
     /// Its type is unknown.
     Kind,
+    /// These bits are flipped, but for the toggle.
+    Flip([u8; cqe::SIZE]),
 }
 
 /// A fault of the RDMA engine. Those with a `qpn` hit that QP's next completion or, without one,
@@ -100,6 +102,10 @@ impl PlannedFaults {
             CqeDamage::Index => (offset_of!(Request, sq_consumer), &[0xfe, 0xff]),
             CqeDamage::Length if is_receive => (offset_of!(ReceiveRc, length), &[0xff; 4]),
             CqeDamage::Length => return None,
+            CqeDamage::Flip(mut bits) => {
+                bits[cqe::TYPE_TOGGLE_OFFSET] &= !cqe::TOGGLE;
+                return Some(std::array::from_fn(|at| entry[at] ^ bits[at]));
+            }
             CqeDamage::Kind => (cqe::TYPE_TOGGLE_OFFSET, &[UNKNOWN_KIND]),
         };
         entry[at..at + bytes.len()].copy_from_slice(bytes);

@@ -94,6 +94,11 @@ impl PageList {
         self.address
     }
 
+    #[cfg(test)]
+    pub(super) fn tables(&self) -> &DmaBuf {
+        self.tables.as_ref().unwrap()
+    }
+
     /// Lets the tables' memory be used again, once the card has forgotten them.
     pub fn release(self) {
         if let Some(tables) = self.tables {

@@ -1,0 +1,11 @@
+//! The public verbs, between two software NICs of each generation.
+
+#![cfg(feature = "sim")]
+
+mod datagrams;
+mod failures;
+mod hostile;
+mod limits;
+mod messages;
+mod one_sided;
+mod pair;
