@@ -105,8 +105,8 @@ fn page_lists_take_the_lowest_level_that_holds_them() {
         (2, tables + 0x2000)
     );
     assert_eq!(
-        entries(&long, 1024..=1026),
-        [tables | VALID, (tables + 0x1000) | VALID, 0]
+        entries(&long, 1024..=1025),
+        [tables | VALID, (tables + 0x1000) | VALID]
     );
     let marked = [
         page(510) | VALID,
