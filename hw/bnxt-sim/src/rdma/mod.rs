@@ -19,6 +19,8 @@ mod receive_queue;
 mod schedule;
 mod send;
 mod send_queue;
+#[cfg(test)]
+mod tests;
 mod wqe;
 
 use bnxt_hsi::regs::Chip;

@@ -1,0 +1,8 @@
+//! The engine, driven by hand through its commands, rings and doorbells.
+
+mod commands;
+mod completions;
+mod node;
+mod queue_pair;
+mod requests;
+mod traffic;
