@@ -8,7 +8,7 @@ use bnxt_underlay::ConfigError;
 use crate::clock::Clock;
 use crate::device_name::DeviceName;
 use crate::pools::PoolSizes;
-use crate::{Cidr, Error, Nic, Result, affinity};
+use crate::{Cidr, Error, Ipoib, Mode, Nic, Result, affinity};
 
 /// Ethernet's usual MTU.
 pub(crate) const DEFAULT_MTU: u16 = 1500;
@@ -51,6 +51,7 @@ pub struct NicBuilder {
     pub(crate) dscp: Option<u8>,
     pub(crate) priority: Option<u8>,
     pub(crate) pfc: bool,
+    pub(crate) ipoib: Option<Ipoib>,
     pub(crate) cpus: Vec<usize>,
     pub(crate) buffers: Option<usize>,
     pub(crate) large_buffers: Option<usize>,
@@ -76,6 +77,7 @@ impl NicBuilder {
             dscp: None,
             priority: None,
             pfc: false,
+            ipoib: None,
             cpus: Vec::new(),
             buffers: None,
             large_buffers: None,
@@ -87,6 +89,14 @@ impl NicBuilder {
             metrics: None,
             clock: Clock::default(),
             seed: None,
+        }
+    }
+
+    /// Gives the NIC an IPoIB link, which every core then sends and receives on.
+    pub fn ipoib(self, link: Ipoib) -> Self {
+        Self {
+            ipoib: Some(link),
+            ..self
         }
     }
 
@@ -252,6 +262,7 @@ impl NicBuilder {
             self.queue_pairs,
             2..=MAX_QUEUE_PAIRS,
         )?;
+        self.ipoib.iter().try_for_each(|link| link.check(self))?;
         self.check_pools()?;
         self.check_cpus()
     }
@@ -303,7 +314,9 @@ impl NicBuilder {
     }
 
     fn needs_large_buffers(&self) -> bool {
-        false
+        self.ipoib
+            .as_ref()
+            .is_some_and(|link| link.mode == Mode::Connected)
     }
 
     pub(crate) fn pool_sizes(&self) -> PoolSizes {

@@ -1,11 +1,13 @@
 //! One polling thread's share of a NIC.
 
 use std::fmt;
+use std::rc::Rc;
 
 use bnxt_diag::{Gauge, Probe};
 
 use crate::cache::{CoreMonitor, Sampler};
 use crate::control::{HaltOnDrop, Handle};
+use crate::ipoib::{DataPath, IdleDataPath};
 use crate::pools::{Pools, PoolsMemory};
 use crate::verbs::Verbs;
 use crate::{Packet, Result, affinity};
@@ -15,6 +17,7 @@ pub struct Port {
     pub(crate) index: usize,
     pub(crate) cpu: Option<usize>,
     pub(crate) pools: PoolsMemory,
+    pub(crate) ipoib: Option<IdleDataPath>,
     pub(crate) cache: Option<CoreMonitor>,
     pub(crate) control: Handle,
 }
@@ -31,6 +34,7 @@ impl Port {
             index,
             cpu,
             pools,
+            ipoib,
             cache,
             control,
         } = self;
@@ -40,13 +44,15 @@ impl Port {
             affinity::pin_to(cpu)?;
             probe.set_cpu(cpu);
         }
-        let pools = Pools::new(pools);
+        let pools = Rc::new(Pools::new(pools));
         probe.set(
             Gauge::BuffersTotal,
             (pools.small.total() + pools.large.total()) as u64,
         );
         let core = Core {
             index,
+            ipoib: ipoib
+                .map(|idle| DataPath::new(idle, Rc::clone(&pools), control.hook.clock.clone())),
             pools,
             verbs: None,
             probe,
@@ -69,7 +75,8 @@ impl Port {
 /// allocation, take no lock and make no system call.
 pub struct Core {
     index: usize,
-    pub(crate) pools: Pools,
+    pub(crate) pools: Rc<Pools>,
+    pub(crate) ipoib: Option<DataPath>,
     /// None until it makes a queue.
     pub(crate) verbs: Option<Verbs>,
     pub(crate) probe: Probe,
@@ -108,7 +115,10 @@ impl Core {
         // Read first: whatever was flushed before the failure was announced is then reaped below.
         let usable = self.control.check_usable();
         let hook = &self.control.hook;
-        let work = usize::from(hook.is_simulated() && hook.step_software_nic());
+        let mut work = usize::from(hook.is_simulated() && hook.step_software_nic());
+        if let Some(ipoib) = &mut self.ipoib {
+            work += ipoib.poll();
+        }
         self.publish_buffers();
         usable.map(|()| work)
     }
@@ -121,12 +131,14 @@ impl Core {
             .verbs
             .as_ref()
             .map_or(0, |verbs| verbs.lane.posted_packets());
+        let posted = posted + self.ipoib.as_ref().map_or(0, DataPath::posted_packets);
         self.probe.set(Gauge::BuffersPosted, posted as u64);
     }
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
+        self.close_ipoib();
         self.close_verbs();
     }
 }

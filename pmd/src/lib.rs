@@ -16,11 +16,14 @@ mod event;
 mod hook;
 #[doc(hidden)]
 pub mod internal;
+mod ipoib;
 mod lane;
 mod nic;
 mod observers;
 mod packet;
 mod pools;
+#[cfg(feature = "smoltcp")]
+pub mod smoltcp;
 pub mod verbs;
 
 pub use batch::Batch;
@@ -28,6 +31,7 @@ pub use builder::NicBuilder;
 pub use cidr::Cidr;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
+pub use ipoib::{Ipoib, Mode, UdpDatagram};
 pub use nic::{Nic, Stopper};
 pub use packet::Packet;
 

@@ -1,5 +1,7 @@
 //! Each core's two pools of packet buffers.
 
+use std::cell::Cell;
+
 use bnxt_dma::{DmaSpace, Packet, Pool, PoolMemory};
 
 use crate::Result;
@@ -47,6 +49,9 @@ impl PoolsMemory {
 pub(crate) struct Pools {
     pub small: Pool,
     pub large: Pool,
+    /// How many free buffers [`alloc`](Self::alloc) leaves for IPoIB's own use.
+    pub small_reserve: Cell<usize>,
+    pub large_reserve: Cell<usize>,
 }
 
 impl Pools {
@@ -54,16 +59,23 @@ impl Pools {
         Self {
             small: Pool::new(memory.small),
             large: Pool::new(memory.large),
+            small_reserve: Cell::new(0),
+            large_reserve: Cell::new(0),
         }
     }
 
     /// An empty packet from the smallest pool whose buffers hold `len` bytes.
     #[inline]
     pub(crate) fn alloc(&self, len: usize) -> Option<Packet> {
-        if len <= SMALL_PAYLOAD {
-            self.small.alloc()
+        let (pool, reserve) = if len <= SMALL_PAYLOAD {
+            (&self.small, &self.small_reserve)
         } else if len <= LARGE_PAYLOAD {
-            self.large.alloc()
+            (&self.large, &self.large_reserve)
+        } else {
+            return None;
+        };
+        if pool.free() > reserve.get() {
+            pool.alloc()
         } else {
             None
         }

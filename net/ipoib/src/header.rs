@@ -46,8 +46,24 @@ impl Header {
     }
 
     /// The header for packets to or from `address`.
+    #[inline]
     pub fn of(address: std::net::IpAddr) -> Self {
         if address.is_ipv4() { IPV4 } else { IPV6 }
+    }
+
+    /// The header for a packet that starts with an IPv4 or IPv6 header.
+    #[inline]
+    pub fn of_packet(packet: &[u8]) -> Self {
+        if crate::ip::ipv6_destination(packet).is_some() {
+            IPV6
+        } else {
+            IPV4
+        }
+    }
+
+    /// The protocol's number.
+    pub fn ether_type(self) -> u16 {
+        u16::from_be_bytes(self.ether_type)
     }
 
     /// Whether both name the same protocol. Receivers ignore the reserved bytes.

@@ -31,6 +31,13 @@ fn udp_packet(from: &str, to: &str, payload: &[u8]) -> Vec<u8> {
     packet
 }
 
+fn echo_request(from: &str, to: &str, data: &[u8]) -> Vec<u8> {
+    let request = Outgoing::echo_request(addr(from), addr(to), 3, 4);
+    let mut packet = [&vec![0xee; request.packet_len()], data].concat();
+    request.write(&mut packet);
+    packet
+}
+
 fn written(message: &Outgoing) -> Vec<u8> {
     let mut packet = vec![0xee; message.packet_len()];
     message.write(&mut packet);
@@ -232,7 +239,7 @@ fn allowed_ranges_replace_the_subnet() {
 #[test]
 fn an_echo_request_becomes_its_reply_in_place() {
     for (from, to) in PAIRS {
-        let mut packet = written(&Outgoing::echo_request(addr(from), addr(to), 3, 4, b"odd"));
+        let mut packet = echo_request(from, to, b"odd");
         let request = Echo::parse(&packet).filter(|echo| echo.is_request).unwrap();
         let at = request.answer(&mut packet, addr(to));
         let reply = Echo::parse(&packet[at]).unwrap();
@@ -312,7 +319,7 @@ proptest! {
         let sender = LinkAddress::default();
         let mut bytes = match which / 2 {
             0 => udp_packet(from, to, &[0; 80]),
-            1 => written(&Outgoing::echo_request(addr(from), addr(to), 0, 0, &[0; 80])),
+            1 => echo_request(from, to, &[0; 80]),
             _ => Message { kind: Kind::Announcement, sender_ip: addr(from), sender }.encode(),
         };
         let len = bytes.len();

@@ -62,6 +62,7 @@ catalogue! {
         UnsupportedProtocol "unsupported_protocol" "The EtherType was not IPv4, IPv6 or ARP.",
         BadChecksum "bad_checksum" "An IP, ICMP or UDP checksum was wrong.",
         NotAllowed "not_allowed" "The sender is outside --peer and --allow.",
+        UnknownPeer "unknown_peer" "The sender is allowed, but had not been discovered yet.",
         NotForUs "not_for_us" "The destination is not an address or port of this host.",
         OwnEcho "own_echo" "This host's own broadcast came back.",
         NoRoute "no_route" "The destination is outside the link's subnets and every --route.",

@@ -19,7 +19,7 @@ use session::Condition;
 pub(crate) use session::{HaltOnDrop, Handle, Owner, Session};
 
 use crate::pools::PoolsMemory;
-use crate::{Event, NicBuilder, Port, Result, verbs};
+use crate::{Event, NicBuilder, Port, Result, ipoib, verbs};
 
 /// The most items that one turn takes from one source, so that a flood starves no other.
 const TURN_BUDGET: usize = 64;
@@ -29,6 +29,7 @@ const DRIVER_MEMORY: usize = 24 << 20;
 /// The state of the control thread. Set-up calls borrow it on their own threads.
 pub(crate) struct Control {
     pub services: Services,
+    pub ipoib: Option<ipoib::Agent>,
     pub verbs: verbs::Agent,
     publisher: Publisher,
     condition: Arc<Condition>,
@@ -53,13 +54,17 @@ impl Control {
             settings.driver(mtu),
             Box::new(handle.hook.clone()),
         )?;
-        let services = Services::open(device, settings, &handle.hook, &condition.owner)?;
+        let mut services = Services::open(device, settings, &handle.hook, &condition.owner)?;
+        let open_link = |link| ipoib::Agent::open(&mut services, link, settings);
+        let (ipoib, data_paths) = settings.ipoib.as_ref().map(open_link).transpose()?.unzip();
+        let mut data_paths = data_paths.into_iter().flatten();
 
         let port = |index| {
             Ok(Port {
                 index,
                 cpu: settings.cpus.get(index).copied(),
                 pools: PoolsMemory::new(&dma, settings.pool_sizes())?,
+                ipoib: data_paths.next(),
                 cache: condition.owner.cache.clone(),
                 control: handle.clone(),
             })
@@ -71,6 +76,7 @@ impl Control {
         Ok((
             Self {
                 services,
+                ipoib,
                 verbs: verbs::Agent::new(settings),
                 publisher,
                 condition,
@@ -98,12 +104,22 @@ impl Control {
             self.on_cm_event(event);
             busy = true;
         }
+        if let Some(ipoib) = &mut self.ipoib {
+            busy |= ipoib.step(&mut self.services).unwrap_or_else(|error| {
+                self.condition.lose_device(error.to_string());
+                false
+            });
+        }
         busy |= self.verbs.step(&mut self.services);
         if is_usable {
             busy |= self.services.transmit().unwrap_or_else(|error| {
                 self.condition.lose_device(error.to_string());
                 false
             });
+            busy |= self
+                .ipoib
+                .as_mut()
+                .is_some_and(|ipoib| ipoib.transmit(&self.services));
         }
         if !self.condition.has_ended() {
             self.publisher
@@ -113,6 +129,9 @@ impl Control {
     }
 
     fn on_device_event(&mut self, event: bnxt_driver::Event) {
+        if let Some(ipoib) = &mut self.ipoib {
+            ipoib.on_device_event(&mut self.services, &event);
+        }
         self.verbs.on_device_event(&mut self.services, &event);
         match event {
             bnxt_driver::Event::Link(link) => self.on_link(link),
@@ -153,13 +172,21 @@ impl Control {
 
     fn on_cm_event(&mut self, event: bnxt_ibcm::Event) {
         match event.owner {
-            bnxt_ibcm::Owner::Ipoib | bnxt_ibcm::Owner::Verbs => {}
+            bnxt_ibcm::Owner::Ipoib => {
+                if let Some(ipoib) = &mut self.ipoib {
+                    ipoib.on_cm_event(&mut self.services, event);
+                }
+            }
+            bnxt_ibcm::Owner::Verbs => {}
         }
     }
 
     /// Ends every connection.
     fn begin_close(&mut self) {
         self.services.begin_turn();
+        if let Some(ipoib) = &mut self.ipoib {
+            ipoib.begin_close(&mut self.services);
+        }
         self.verbs.shut(&mut self.services);
     }
 
@@ -167,7 +194,10 @@ impl Control {
         !self.services.cm.is_disconnecting()
     }
 
-    fn close(self) -> Result<()> {
-        self.services.close()
+    fn close(mut self) -> Result<()> {
+        let link = self
+            .ipoib
+            .map_or(Ok(()), |ipoib| ipoib.close(&mut self.services));
+        self.services.close().and(link)
     }
 }

@@ -101,6 +101,18 @@ impl Sender<'_> {
         &self.common.probe
     }
 
+    /// Ends the batch without ringing. [`resume`](Self::resume) must follow, on a later sender.
+    #[inline(always)]
+    pub(crate) fn pause(mut self) {
+        self.first = self.ring.posted();
+    }
+
+    /// Rings for paused batches, of which one had a request and none has been rung since.
+    #[inline(always)]
+    pub(crate) fn resume(mut self) {
+        self.first = self.ring.posted().wrapping_sub(1);
+    }
+
     /// Posts a request on the packet's window.
     #[inline(always)]
     pub(crate) fn post(

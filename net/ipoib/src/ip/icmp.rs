@@ -52,10 +52,10 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
-    /// An echo request.
-    pub fn echo_request(from: IpAddr, to: IpAddr, id: u16, sequence: u16, body: &'a [u8]) -> Self {
+    /// An echo request, whose data is whatever follows its headers in the buffer.
+    pub fn echo_request(from: IpAddr, to: IpAddr, id: u16, sequence: u16) -> Self {
         let rest = u32::from(id) << 16 | u32::from(sequence);
-        Self::new(from, to, [Dialect::of(from).echo_request, 0], rest, body)
+        Self::new(from, to, [Dialect::of(from).echo_request, 0], rest)
     }
 
     /// Tells the sender of `packet` that the path takes only `mtu` bytes. `from` must be of the
@@ -70,18 +70,18 @@ impl<'a> Outgoing<'a> {
             Ipv6Packet::new_checked(packet).ok()?.src_addr().into()
         };
         let dialect = Dialect::of(from);
-        let mut this = Self::new(from, to, dialect.too_big, mtu as u32, &[]);
+        let mut this = Self::new(from, to, dialect.too_big, mtu as u32);
         this.body = &packet[..packet.len().min(dialect.longest_error - this.packet_len())];
         (!to.is_unspecified() && !to.is_multicast()).then_some(this)
     }
 
-    fn new(from: IpAddr, to: IpAddr, [kind, code]: [u8; 2], rest: u32, body: &'a [u8]) -> Self {
+    fn new(from: IpAddr, to: IpAddr, [kind, code]: [u8; 2], rest: u32) -> Self {
         let [a, b, c, d] = rest.to_be_bytes();
         let envelope = Envelope::new(from, to, Dialect::of(from).protocol);
         Self {
             envelope,
             header: [kind, code, 0, 0, a, b, c, d],
-            body,
+            body: &[],
         }
     }
 
@@ -90,11 +90,11 @@ impl<'a> Outgoing<'a> {
         self.envelope.header_len() + HEADER_LEN + self.body.len()
     }
 
-    /// Fills `out`, of [`packet_len`](Self::packet_len) bytes, with the IP packet.
+    /// Makes all of `out`, of at least [`packet_len`](Self::packet_len) bytes, the IP packet.
     pub fn write(&self, out: &mut [u8]) {
         let (header, body) = out[self.envelope.header_len()..].split_at_mut(HEADER_LEN);
         header.copy_from_slice(&self.header);
-        body.copy_from_slice(self.body);
+        body[..self.body.len()].copy_from_slice(self.body);
         self.envelope.seal(out);
     }
 }

@@ -122,6 +122,10 @@ impl Link {
     /// Closes every connection and refuses new ones.
     pub fn close(&mut self) {
         self.closing = true;
+        self.close_all_connections();
+    }
+
+    fn close_all_connections(&mut self) {
         for host in self.peers.keys().copied().collect::<Vec<_>>() {
             self.close_connections(host);
         }

@@ -92,6 +92,16 @@ impl Link {
         Ok(())
     }
 
+    /// Gives a lane another UD QP. To the peers, which are told at once, this is a restart.
+    pub fn replace_lane(&mut self, lane: usize, qpn: u32, now: Instant) {
+        self.config.record.lanes[lane] = qpn;
+        self.config.record.incarnation = self.config.record.incarnation.wrapping_add(1);
+        self.close_all_connections();
+        self.peers
+            .values_mut()
+            .for_each(|peer| peer.next_probe = now);
+    }
+
     /// Every peer, in order of underlay address.
     pub fn peers(&self) -> Vec<PeerReport> {
         let mut addresses = self.neighbours.by_host();

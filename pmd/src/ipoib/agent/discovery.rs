@@ -1,0 +1,146 @@
+//! SIDR lookups, and the path to each peer.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bnxt_ibcm::{LookupAnswer, LookupError, LookupId, LookupStatus, LookupToken, Owner};
+use bnxt_ipoib::private_data::DISCOVERY_SERVICE;
+use bnxt_ipoib::{Gid, Q_KEY};
+
+use super::{Agent, count_refusal};
+use crate::control::{Path, PathState, Services};
+
+/// The most lookups at once of hosts that are not peers, but have sent as if they were.
+const MAX_STRANGER_LOOKUPS: usize = 64;
+/// How often paths that are missing or stale are asked for again.
+const PATH_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) struct Discovery {
+    /// At most one for each host; the manager repeats it.
+    lookups: BTreeMap<Gid, LookupId>,
+    /// Every peer, with the latest path that it has had.
+    paths: BTreeMap<Gid, Option<Path>>,
+    next_refresh: Instant,
+}
+
+impl Discovery {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            lookups: BTreeMap::new(),
+            paths: BTreeMap::new(),
+            next_refresh: now,
+        }
+    }
+
+    pub fn path(&self, host: Gid) -> Option<&Path> {
+        self.paths.get(&host)?.as_ref()
+    }
+
+    pub fn forget(&mut self, services: &mut Services, host: Gid) {
+        self.paths.remove(&host);
+        if let Some(lookup) = self.lookups.remove(&host) {
+            services.cm.cancel_lookup(lookup);
+        }
+    }
+}
+
+impl Agent {
+    pub(super) fn probe(&mut self, services: &mut Services, host: Gid) {
+        if self.link.is_peer(host) {
+            self.track_path(services, host);
+        } else if self
+            .discovery
+            .lookups
+            .keys()
+            .filter(|&&host| !self.link.is_peer(host))
+            .count()
+            >= MAX_STRANGER_LOOKUPS
+        {
+            return;
+        }
+        if !self.discovery.lookups.contains_key(&host) {
+            let record = self.link.config().record.encode();
+            match services.cm.lookup(
+                Owner::Ipoib,
+                host.ip(),
+                DISCOVERY_SERVICE,
+                &record,
+                services.now,
+            ) {
+                Ok(lookup) => drop(self.discovery.lookups.insert(host, lookup)),
+                Err(reason) => tracing::debug!("probing {}: {reason}", host.ip()),
+            }
+        }
+    }
+
+    pub(super) fn on_lookup(
+        &mut self,
+        services: &mut Services,
+        host: Gid,
+        token: LookupToken,
+        service_id: u64,
+        data: &[u8],
+    ) {
+        if service_id != DISCOVERY_SERVICE {
+            return services.cm.refuse_lookup(token, LookupStatus::UNSUPPORTED);
+        }
+        if let Err(refusal) = self.link.host_heard(host, data, services.now) {
+            return count_refusal(services, refusal);
+        }
+        let record = &self.link.config().record;
+        let answer = LookupAnswer {
+            qpn: record.resolver_qpn,
+            qkey: Q_KEY,
+            private_data: record.encode(),
+        };
+        if let Err(reason) = services.cm.answer_lookup(token, &answer) {
+            tracing::debug!("answering the probe of {}: {reason}", host.ip());
+        }
+    }
+
+    pub(super) fn on_lookup_done(
+        &mut self,
+        services: &Services,
+        host: Gid,
+        result: Result<LookupAnswer, LookupError>,
+    ) {
+        self.discovery.lookups.remove(&host);
+        if let Ok(answer) = result
+            && let Err(refusal) = self
+                .link
+                .host_heard(host, &answer.private_data, services.now)
+        {
+            count_refusal(services, refusal);
+        }
+    }
+
+    pub(super) fn refresh_paths(&mut self, services: &mut Services) {
+        if services.now >= self.discovery.next_refresh {
+            self.discovery.next_refresh = services.now + PATH_INTERVAL;
+            let lacking = self
+                .discovery
+                .paths
+                .iter()
+                .filter(|(_, path)| path.as_ref().is_none_or(Path::is_stale));
+            for host in lacking.map(|(&host, _)| host).collect::<Vec<_>>() {
+                self.track_path(services, host);
+            }
+        }
+    }
+
+    /// Keeps a path to `host` from now on, and gets a new one if that is due.
+    pub(super) fn track_path(&mut self, services: &mut Services, host: Gid) {
+        let held = self.discovery.paths.entry(host).or_default();
+        if held.as_ref().is_none_or(Path::is_stale)
+            && let PathState::Ready(path) = services.path(host.ip())
+        {
+            let route = path.route();
+            *held = Some(path);
+            self.link.republish(host);
+            // A QP keeps the Ethernet address that it was connected with.
+            self.end_connections(services, |connection| {
+                connection.host == host && connection.route != route
+            });
+        }
+    }
+}

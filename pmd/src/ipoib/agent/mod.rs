@@ -1,0 +1,329 @@
+//! The control thread's side of the link: it carries out what [`Link`] decides.
+
+mod connections;
+mod discovery;
+mod lanes;
+mod operator;
+
+use std::collections::BTreeMap;
+
+use bnxt_diag::DropReason;
+use bnxt_driver::{DatagramPort, QpKind};
+use bnxt_ibcm::{EventKind, Owner};
+use bnxt_ipoib::ip::IPV6_MIN_MTU;
+use bnxt_ipoib::link::{self, Action, ConnectionId};
+use bnxt_ipoib::private_data::{DISCOVERY_SERVICE, HostRecord};
+use bnxt_ipoib::{Gid, Link, Q_KEY, Refusal};
+
+use super::settings::ETHERNET_MTU_FOR_IPV6;
+use super::sizes::Sizes;
+use super::{IdleDataPath, Ipoib, Mode};
+use crate::control::Services;
+use crate::{Error, ErrorKind, NicBuilder, Result};
+
+/// Deep enough for the announcements of a few hundred peers that start together.
+const RESOLVER_DEPTH: u32 = 256;
+/// Room for any ARP or ND message that we send.
+const RESOLVER_PAYLOAD: usize = 128;
+/// QP1 and the resolver QP.
+const CONTROL_QPS: usize = 2;
+
+/// One IPoIB link.
+pub(crate) struct Agent {
+    link: Link,
+    lanes: Vec<lanes::Lane>,
+    resolver: DatagramPort,
+    /// A message for which the resolver QP had no room.
+    unsent: Option<link::Datagram>,
+    discovery: discovery::Discovery,
+    connections: BTreeMap<ConnectionId, connections::Connection>,
+    by_cm_id: BTreeMap<bnxt_ibcm::ConnectionId, ConnectionId>,
+    operator: operator::Operator,
+    sizes: Sizes,
+    mtu: usize,
+}
+
+impl Agent {
+    /// Makes the link's queues, and a data path for each core. If this fails, closing the device
+    /// destroys what was made.
+    pub(crate) fn open(
+        services: &mut Services,
+        settings: &Ipoib,
+        nic: &NicBuilder,
+    ) -> Result<(Self, Vec<IdleDataPath>)> {
+        let ib_mtu = services.device.info().path_mtu;
+        let mtu = settings.mtu(ib_mtu.into())?;
+        let (routes, admission) = (settings.routes()?, settings.admission(nic.ip));
+        let (cores, connected) = (nic.core_count(), settings.mode == Mode::Connected);
+        let spare_qps = (nic.queue_pairs as usize).saturating_sub(CONTROL_QPS + cores);
+        let max_connections = if connected {
+            settings.max_connections.min(spare_qps)
+        } else {
+            0
+        };
+        let sizes = Sizes::new(nic.pool_sizes(), settings.mode);
+
+        let kind = QpKind::Datagram { qkey: Q_KEY };
+        let resolver = DatagramPort::open(
+            &mut services.device,
+            services.pd,
+            kind,
+            RESOLVER_DEPTH,
+            RESOLVER_PAYLOAD,
+        )?;
+        listen(services, DISCOVERY_SERVICE)?;
+        let (mut lanes, mut data_paths) = (Vec::new(), Vec::new());
+        for core in 0..cores {
+            let (lane, idle) =
+                lanes::Lane::open(services, core, nic.pool_sizes(), sizes, max_connections)?;
+            data_paths.push(IdleDataPath {
+                lane: idle,
+                datagram_qp: lane.datagram.qp,
+                srq: lane.srq,
+                mailbox: lane.mailbox.clone(),
+                routes: routes.clone(),
+                admission: admission.clone(),
+                sizes,
+                mtu,
+                answers_ping: settings.answers_ping,
+            });
+            lanes.push(lane);
+        }
+        let record = HostRecord {
+            incarnation: services.random.u64(..),
+            connected,
+            ib_mtu,
+            resolver_qpn: resolver.qpn().0,
+            lanes: lanes.iter().map(|lane| lane.datagram.qpn).collect(),
+        };
+        let gid = nic.ip.addr().into();
+        let config = link::Config {
+            gid,
+            record,
+            connected_mtu: mtu,
+            max_connections,
+            routes,
+            admission,
+        };
+        let agent = Self {
+            link: Link::new(config, services.now),
+            lanes,
+            resolver,
+            unsent: None,
+            discovery: discovery::Discovery::new(services.now),
+            connections: BTreeMap::new(),
+            by_cm_id: BTreeMap::new(),
+            operator: operator::Operator::new(services, settings, mtu),
+            sizes,
+            mtu,
+        };
+        Ok((agent, data_paths))
+    }
+
+    /// One turn. Returns whether there was anything to do, and fails if the link cannot go on.
+    pub(crate) fn step(&mut self, services: &mut Services) -> Result<bool> {
+        let mut busy = false;
+        for lane in 0..self.lanes.len() {
+            busy |= self.hear_from_lane(services, lane)?;
+        }
+        if services.device.failure().is_some() {
+            return Ok(busy);
+        }
+        busy |= self.receive(services)?;
+        self.link.step(services.now);
+        busy |= self.act(services);
+        self.refresh_paths(services);
+        self.serve_operator(services);
+        for lane in 0..self.lanes.len() {
+            busy |= self.update_lane(lane);
+        }
+        Ok(busy)
+    }
+
+    /// Sends ARP and ND. Call it after QP1's turn: a new peer accepts them only once it has our
+    /// SIDR reply.
+    pub(crate) fn transmit(&mut self, services: &Services) -> bool {
+        let mut busy = false;
+        while let Some(datagram) = self.unsent.take().or_else(|| self.link.next_datagram()) {
+            let Some(path) = self.discovery.path(datagram.host) else {
+                services.probe.dropped(DropReason::Unresolved, 1);
+                continue;
+            };
+            if !self
+                .resolver
+                .send(path.ah(), datagram.qpn, Q_KEY, &datagram.message.encode())
+            {
+                self.unsent = Some(datagram);
+                break;
+            }
+            busy = true;
+        }
+        busy
+    }
+
+    pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &bnxt_driver::Event) {
+        for lane in &mut self.lanes {
+            lane.keeper.handle_event(&mut services.device, event);
+        }
+    }
+
+    pub(crate) fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
+        let host = event.peer.into();
+        match event.kind {
+            EventKind::LookupRequest {
+                token,
+                service_id,
+                private_data,
+                ..
+            } => {
+                self.on_lookup(services, host, token, service_id, &private_data);
+            }
+            EventKind::LookupDone { result, .. } => self.on_lookup_done(services, host, result),
+            EventKind::Request {
+                id,
+                service_id,
+                qp,
+                private_data,
+                ..
+            } => {
+                self.on_request(services, host, id, service_id, &qp, &private_data);
+            }
+            EventKind::Reply {
+                id,
+                qp,
+                private_data,
+            } => self.on_reply(services, id, &qp, &private_data),
+            EventKind::Established { id, .. } => self.on_established(services, id),
+            EventKind::Closed { id, reason } => self.on_closed(services, id, &reason),
+        }
+        self.act(services);
+    }
+
+    /// Sends a DREQ for each connection.
+    pub(crate) fn begin_close(&mut self, services: &mut Services) {
+        self.link.close();
+        self.act(services);
+    }
+
+    /// Stops every QP. The device destroys them when it closes.
+    pub(crate) fn close(mut self, services: &mut Services) -> Result<()> {
+        for lane in &mut self.lanes {
+            lane.keeper.shut(&mut services.device);
+        }
+        Ok(self.resolver.close(&mut services.device)?)
+    }
+
+    fn receive(&mut self, services: &Services) -> Result<bool> {
+        if self.resolver.has_failed() {
+            let message =
+                "IPoIB's resolver QP has failed, so no address can be found. Reopen the device";
+            return Err(Error::new(ErrorKind::DeviceLost, message));
+        }
+        let mut busy = false;
+        for _ in 0..RESOLVER_DEPTH {
+            let Some(datagram) = self.resolver.receive() else {
+                break;
+            };
+            if let Err(refusal) =
+                self.link
+                    .receive(datagram.source.into(), datagram.payload, services.now)
+            {
+                count_refusal(services, refusal);
+            }
+            busy = true;
+        }
+        Ok(busy)
+    }
+
+    fn act(&mut self, services: &mut Services) -> bool {
+        let mut busy = false;
+        while let Some(action) = self.link.next_action() {
+            match action {
+                Action::Probe(host) => self.probe(services, host),
+                Action::Connect {
+                    endpoint,
+                    host,
+                    service_id,
+                    path_mtu,
+                } => {
+                    self.connect(services, endpoint, host, service_id, path_mtu);
+                }
+                Action::Keepalive(id) => self.keep_alive(id),
+                Action::Close(id) => self.disconnect(services, id),
+                Action::Found {
+                    host,
+                    restarted,
+                    datagram_mtu,
+                } => {
+                    self.track_path(services, host);
+                    self.report_found(host, restarted, datagram_mtu);
+                }
+                Action::Silent(host) => tracing::warn!(
+                    "the peer {} does not answer; check that it runs IPoIB, and that it lists or allows {}",
+                    host.ip(),
+                    self.link.config().gid.ip()
+                ),
+                Action::Forgotten(host) => {
+                    tracing::info!("the peer {} is forgotten", host.ip());
+                    self.discovery.forget(services, host);
+                }
+                Action::Conflict { host, address } => tracing::warn!(
+                    "the peer {} also uses {address}; give each host its own IPoIB address",
+                    host.ip()
+                ),
+            }
+            busy = true;
+        }
+        busy
+    }
+
+    fn report_found(&self, host: Gid, restarted: bool, datagram_mtu: usize) {
+        let peer = host.ip();
+        tracing::info!(
+            "the peer {peer} {}",
+            if restarted {
+                "has restarted"
+            } else {
+                "answers"
+            }
+        );
+        let has_ipv6 = self
+            .link
+            .config()
+            .routes
+            .addresses()
+            .iter()
+            .any(|own| own.addr().is_ipv6());
+        if has_ipv6 && datagram_mtu < IPV6_MIN_MTU {
+            tracing::warn!(
+                "datagrams to {peer} hold {datagram_mtu} bytes and IPv6 needs {IPV6_MIN_MTU}, so longer \
+                 multicasts, and longer packets outside a connection, are dropped; raise both hosts' \
+                 Ethernet MTU to {ETHERNET_MTU_FOR_IPV6} or more"
+            );
+        }
+    }
+}
+
+fn listen(services: &mut Services, service_id: u64) -> Result<bnxt_ibcm::ListenerId> {
+    services
+        .cm
+        .listen(Owner::Ipoib, service_id, u64::MAX)
+        .map_err(|reason| {
+            Error::new(
+                ErrorKind::Exhausted,
+                format!("listening for IPoIB's service {service_id:#x}: {reason}"),
+            )
+        })
+}
+
+fn count_refusal(services: &Services, refusal: Refusal) {
+    let reason = match refusal {
+        Refusal::Malformed | Refusal::PathMtu => DropReason::Malformed,
+        Refusal::Unsupported => DropReason::UnsupportedProtocol,
+        Refusal::NotAllowed => DropReason::NotAllowed,
+        Refusal::UnknownHost => DropReason::UnknownPeer,
+        Refusal::NoRoom => DropReason::TableFull,
+        Refusal::Crossed | Refusal::Closing => return,
+    };
+    services.probe.dropped(reason, 1);
+}

@@ -1,0 +1,223 @@
+//! One core's side of the link. Once it is made, nothing here allocates, locks or waits.
+
+mod copies;
+mod echo;
+mod receive;
+mod route;
+mod send;
+mod waiting;
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv6Addr};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bnxt_diag::DropReason;
+use bnxt_ipoib::link::{MAX_NEIGHBOURS, MAX_PEERS, Resolution};
+use bnxt_ipoib::{Admission, Gid, Routes};
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::mailbox::{self, Mailbox, Notice, Peer, Request};
+use super::sizes::Sizes;
+use crate::Packet;
+use crate::clock::Clock;
+use crate::lane::{Handle, IdleLane, Lane};
+use crate::pools::Pools;
+
+/// The most completions that one poll reaps.
+const POLL_BUDGET: usize = 64;
+/// The agent's table, and the requests that it has not seen yet.
+const MAX_CORE_NEIGHBOURS: usize = MAX_NEIGHBOURS + mailbox::DEPTH;
+
+/// A data path on its way to the thread that will poll it.
+#[derive(Debug)]
+pub(crate) struct IdleDataPath {
+    pub(super) lane: IdleLane,
+    pub(super) datagram_qp: Handle,
+    pub(super) srq: Option<Handle>,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) routes: Routes,
+    pub(super) admission: Admission,
+    pub(super) sizes: Sizes,
+    pub(super) mtu: usize,
+    pub(super) answers_ping: bool,
+}
+
+pub(crate) struct DataPath {
+    lane: Lane,
+    pools: Rc<Pools>,
+    datagram_qp: Handle,
+    srq: Option<Handle>,
+    mailbox: Arc<Mailbox>,
+    sizes: Sizes,
+    mtu: usize,
+    inbound: receive::Inbound,
+
+    routes: Routes,
+    neighbours: IndexMap<IpAddr, Resolution, RandomState>,
+    peers: IndexMap<Gid, Peer, RandomState>,
+    /// Spares the three lookups above for a packet that goes where the last one went.
+    last: Option<send::Shortcut>,
+    /// The last link-local source address that the agent was told of.
+    claimed: Option<Ipv6Addr>,
+
+    /// The QPs that have been posted to since their last doorbell.
+    unrung: Vec<Handle>,
+    /// What the current call of `send` has no room for.
+    refused: Vec<Packet>,
+    waiting: waiting::Queue,
+    copying: VecDeque<copies::Job>,
+    group_ready: bool,
+
+    answers_ping: bool,
+    watched_echo_id: Option<u16>,
+    /// Read only to time a ping.
+    clock: Clock,
+}
+
+impl DataPath {
+    /// Binds the data path to the calling thread, and posts its receive buffers.
+    pub(crate) fn new(idle: IdleDataPath, pools: Rc<Pools>, clock: Clock) -> Self {
+        let IdleDataPath {
+            lane,
+            datagram_qp,
+            srq,
+            mailbox,
+            routes,
+            admission,
+            sizes,
+            mtu,
+            answers_ping,
+        } = idle;
+        let mut this = Self {
+            lane: Lane::new(lane),
+            pools,
+            datagram_qp,
+            srq,
+            mailbox,
+            sizes,
+            mtu,
+            inbound: receive::Inbound::new(admission, sizes),
+            routes,
+            neighbours: fixed_table(MAX_CORE_NEIGHBOURS),
+            peers: fixed_table(MAX_PEERS),
+            last: None,
+            claimed: None,
+            unrung: Vec::with_capacity(send::MAX_UNRUNG),
+            refused: Vec::with_capacity(send::MAX_BATCH),
+            waiting: waiting::Queue::new(sizes.waiting),
+            copying: VecDeque::with_capacity(sizes.copying),
+            group_ready: false,
+            answers_ping,
+            watched_echo_id: None,
+            clock,
+        };
+        this.refill();
+        this
+    }
+
+    /// Reaps completions, posts buffers and moves waiting packets on. Returns how much it did.
+    #[inline]
+    pub(crate) fn poll(&mut self) -> usize {
+        let first_new = self.inbound.packets.len();
+        let mut work = self.reap();
+        if !self.mailbox.notices.is_empty() || self.waiting.may_move || !self.copying.is_empty() {
+            work += self.attend();
+        }
+        if self.inbound.packets.len() > first_new
+            && (self.answers_ping || self.watched_echo_id.is_some())
+        {
+            self.take_echoes(first_new);
+        }
+        if work > 0 || self.inbound.lacks_buffers {
+            self.refill();
+        }
+        work
+    }
+
+    pub(super) fn mtu(&self) -> usize {
+        self.mtu
+    }
+
+    pub(super) fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
+    /// How many buffers the card holds.
+    #[inline]
+    pub(crate) fn posted_packets(&self) -> usize {
+        self.lane.posted_packets()
+    }
+
+    /// Whether some packet that `send` took has not left yet.
+    pub(crate) fn is_sending(&mut self) -> bool {
+        self.lane.posted_packets() > self.posted_receives()
+            || !self.waiting.is_empty()
+            || !self.copying.is_empty()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn attend(&mut self) -> usize {
+        let mut work = 0;
+        while work < mailbox::DEPTH
+            && let Some(notice) = self.mailbox.notices.pop()
+        {
+            self.take_notice(notice);
+            work += 1;
+        }
+        if work > 0 || self.waiting.may_move {
+            work += self.release_waiting();
+        }
+        work += self.make_copies();
+        self.ring();
+        work
+    }
+
+    fn take_notice(&mut self, notice: Notice) {
+        self.last = None;
+        match notice {
+            Notice::Peer(host, Some(peer)) => drop(self.peers.insert(host, peer)),
+            Notice::Peer(host, None) => drop(self.peers.swap_remove(&host)),
+            Notice::Neighbour(ip, Some(resolution)) => {
+                if self.neighbours.len() < MAX_CORE_NEIGHBOURS || self.neighbours.contains_key(&ip)
+                {
+                    self.neighbours.insert(ip, resolution);
+                }
+            }
+            Notice::Neighbour(ip, None) => drop(self.neighbours.swap_remove(&ip)),
+            Notice::GroupReady => self.group_ready = true,
+            Notice::DatagramQp(qp) => self.datagram_qp = qp,
+            Notice::Keepalive(qp) => self.send_keepalive(qp),
+            Notice::WatchEchoes(id) => self.watched_echo_id = id,
+            Notice::Ping(ping) => self.send_ping(ping),
+        }
+    }
+
+    /// Returns whether the agent's queue had room.
+    fn ask(&self, request: Request) -> bool {
+        self.mailbox.requests.push(request).is_ok()
+    }
+
+    fn count_drop(&self, reason: DropReason) {
+        self.lane.probe().dropped(reason, 1);
+    }
+
+    /// Reports what the stopped QPs had outstanding, and counts what never got that far.
+    pub(crate) fn close(mut self) {
+        self.lane
+            .poll(POLL_BUDGET, &mut self.inbound.sink(&self.pools));
+        self.inbound.publish(self.lane.probe());
+        let unsent = self.waiting.len() + self.copying.len();
+        self.lane
+            .probe()
+            .dropped(DropReason::LinkDown, unsent as u64);
+    }
+}
+
+/// A table that holds `entries` without allocating again. While it is at most half full, it
+/// clears the marks of removed entries in place instead of growing.
+fn fixed_table<K, V>(entries: usize) -> IndexMap<K, V, RandomState> {
+    IndexMap::with_capacity_and_hasher(2 * (entries + 1), RandomState::default())
+}

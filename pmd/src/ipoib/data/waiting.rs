@@ -1,0 +1,182 @@
+//! Packets that wait for a neighbour, a path or a connection.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use bnxt_diag::DropReason;
+use bnxt_ipoib::LinkAddress;
+use bnxt_ipoib::header::{HARD_HEADER_LEN, HardHeader, Header};
+use bnxt_ipoib::link::Resolution;
+use zerocopy::{FromBytes, transmute};
+
+use super::DataPath;
+use super::route::Way;
+use crate::Packet;
+
+/// One neighbour may take this fraction of the queue.
+const SHARES: usize = 4;
+
+/// A queued packet, with its pseudo header and IPoIB header on.
+pub(super) struct Queued(bnxt_dma::Packet);
+
+impl Queued {
+    /// `None` if the buffer has no headroom, as none from this library lacks.
+    pub fn new(Packet(mut packet): Packet, destination: LinkAddress) -> Option<Self> {
+        let header = Header::of_packet(&packet);
+        *packet.push::<HARD_HEADER_LEN>()? = transmute!(HardHeader {
+            destination,
+            header
+        });
+        Some(Self(packet))
+    }
+
+    pub fn destination(&self) -> LinkAddress {
+        LinkAddress::read_from_prefix(&self.0)
+            .map(|(address, _)| address)
+            .unwrap_or_default()
+    }
+
+    pub fn ip_packet(&self) -> &[u8] {
+        &self.0[HARD_HEADER_LEN..]
+    }
+
+    fn into_packet(mut self) -> Packet {
+        self.0.pull::<HARD_HEADER_LEN>();
+        Packet(self.0)
+    }
+}
+
+struct Entry {
+    packet: Queued,
+    neighbour: IpAddr,
+    weight: usize,
+}
+
+/// One queue for all neighbours, oldest first. It is almost always empty.
+pub(super) struct Queue {
+    entries: VecDeque<Entry>,
+    weight: usize,
+    /// Whether a packet lacked only room, so that the next poll must try again.
+    pub may_move: bool,
+}
+
+impl Queue {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            entries: VecDeque::with_capacity(capacity),
+            weight: 0,
+            may_move: false,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn has_any_for(&self, neighbour: IpAddr) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| entry.neighbour == neighbour)
+    }
+
+    fn weight_for(&self, neighbour: IpAddr) -> usize {
+        self.entries
+            .iter()
+            .filter(|entry| entry.neighbour == neighbour)
+            .map(|entry| entry.weight)
+            .sum()
+    }
+
+    fn pop(&mut self) -> Option<Entry> {
+        self.entries
+            .pop_front()
+            .inspect(|entry| self.weight -= entry.weight)
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.weight += entry.weight;
+        self.entries.push_back(entry);
+    }
+}
+
+impl DataPath {
+    /// Queues a packet. If its neighbour's share is full, it is handed back or, once the wait is
+    /// `overdue`, dropped.
+    pub(super) fn wait(
+        &mut self,
+        packet: Packet,
+        neighbour: IpAddr,
+        overdue: bool,
+    ) -> Result<(), Packet> {
+        if self.waiting.weight_for(neighbour) >= self.sizes.waiting / SHARES {
+            if !overdue {
+                return Err(packet);
+            }
+            self.count_drop(DropReason::PendingFull);
+            return Ok(());
+        }
+        let weight = if self.pools.large.owns(&packet.0) {
+            self.sizes.large_weight
+        } else {
+            1
+        };
+        while self.waiting.weight + weight > self.sizes.waiting && self.waiting.pop().is_some() {
+            self.count_drop(DropReason::PendingFull);
+        }
+        self.enqueue(packet, neighbour, weight);
+        Ok(())
+    }
+
+    /// Sends or drops the packets whose wait is over. Returns how many.
+    pub(super) fn release_waiting(&mut self) -> usize {
+        let before = self.waiting.len();
+        self.waiting.may_move = false;
+        for _ in 0..before {
+            let Some(Entry {
+                packet,
+                neighbour,
+                weight,
+            }) = self.waiting.pop()
+            else {
+                break;
+            };
+            let packet = packet.into_packet();
+            match self
+                .way_to(neighbour)
+                .unwrap_or(Way::Closed(DropReason::Unresolved))
+            {
+                Way::Open(host, hop) => {
+                    if let Err(packet) = self.forward(host, &hop, packet) {
+                        self.waiting.may_move = true;
+                        self.enqueue(packet, neighbour, weight);
+                    }
+                }
+                Way::Pending { .. } => self.enqueue(packet, neighbour, weight),
+                Way::Closed(reason) => self.count_drop(reason),
+            }
+        }
+        before - self.waiting.len()
+    }
+
+    fn enqueue(&mut self, packet: Packet, neighbour: IpAddr, weight: usize) {
+        let peer = match self.neighbours.get(&neighbour) {
+            Some(Resolution::Known { host, .. }) => self.peers.get(host),
+            _ => None,
+        };
+        match Queued::new(
+            packet,
+            peer.map(|peer| peer.view.address).unwrap_or_default(),
+        ) {
+            Some(packet) => self.waiting.push(Entry {
+                packet,
+                neighbour,
+                weight,
+            }),
+            None => self.count_drop(DropReason::SendFailed),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What the agent and a core tell each other. Neither ever waits for the other.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::Instant;
+
+use bnxt_ipoib::Gid;
+use bnxt_ipoib::link::{PeerView, Resolution};
+use crossbeam_queue::ArrayQueue;
+
+use crate::control::Path;
+use crate::lane::Handle;
+
+/// The length of each queue, and so the most that one poll or one turn takes from it.
+pub(super) const DEPTH: usize = 256;
+
+/// From the agent to a core. `None` removes an entry.
+#[derive(Debug)]
+pub(super) enum Notice {
+    Peer(Gid, Option<Peer>),
+    Neighbour(IpAddr, Option<Resolution>),
+    GroupReady,
+    /// The UD QP has failed, and this one replaces it.
+    DatagramQp(Handle),
+    Keepalive(Handle),
+    /// The echo id whose replies are to be reported instead of delivered.
+    WatchEchoes(Option<u16>),
+    Ping(Ping),
+}
+
+/// All that a core needs to send to a peer.
+#[derive(Debug)]
+pub(super) struct Peer {
+    pub view: PeerView,
+    pub path: Path,
+    /// The QP of the view's connection, if it has one.
+    pub connection: Option<Handle>,
+}
+
+/// An echo request for a core to send.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ping {
+    pub from: IpAddr,
+    pub to: IpAddr,
+    pub id: u16,
+    pub sequence: u16,
+    pub size: usize,
+}
+
+/// From a core to the agent.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Request {
+    Resolve(IpAddr),
+    Connect(Gid),
+    Claim(Ipv6Addr),
+    PingSent { sequence: u16, at: Instant },
+    PingAnswered { sequence: u16, at: Instant },
+}
+
+#[derive(Debug)]
+pub(super) struct Mailbox {
+    pub notices: ArrayQueue<Notice>,
+    pub requests: ArrayQueue<Request>,
+}
+
+impl Mailbox {
+    pub fn new() -> Self {
+        Self {
+            notices: ArrayQueue::new(DEPTH),
+            requests: ArrayQueue::new(DEPTH),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! TCP, through the `smoltcp` device.
+
+#![cfg(feature = "smoltcp")]
+
+use bnxt_sim::Fault;
+use bnxt_sim::wire::Faults;
+use pmd::smoltcp::Device;
+use smoltcp::iface::{Config, Interface, SocketSet};
+use smoltcp::socket::tcp::{Socket, SocketBuffer};
+use smoltcp::time::Instant;
+use smoltcp::wire::{HardwareAddress, IpCidr};
+
+use super::*;
+
+#[test]
+fn a_transfer_arrives_intact_over_a_bad_wire() {
+    for (chip, mode) in CHIPS.into_iter().zip(MODES) {
+        let mut net = star(chip, mode, 1);
+        let faults = Faults {
+            loss: 0.02,
+            reorder: 0.02,
+            dup: 0.02,
+            corrupt: 0.02,
+        };
+        let mut ends = [0, 1].map(|host| {
+            net[host].card.inject(Fault::Wire(faults));
+            let mut device = Device::new(net[host].core());
+            let mut interface =
+                Interface::new(Config::new(HardwareAddress::Ip), &mut device, Instant::ZERO);
+            interface.update_ip_addrs(|addresses| {
+                addresses.push(IpCidr::new(v4(host).into(), 16)).unwrap()
+            });
+            let buffer = || SocketBuffer::new(vec![0; 1 << 18]);
+            let mut socket = Socket::new(buffer(), buffer());
+            match host {
+                0 => socket.listen(PORT).unwrap(),
+                _ => socket
+                    .connect(interface.context(), (v4(0), PORT), PORT)
+                    .unwrap(),
+            }
+            let mut sockets = SocketSet::new(Vec::new());
+            (sockets.add(socket), sockets, interface)
+        });
+
+        let data: Vec<u8> = (0..250_000u32).flat_map(u32::to_be_bytes).collect();
+        let (mut sent, mut received) = (0, Vec::new());
+        let done = net.run_until(seconds(120), |net| {
+            let now = Instant::ZERO + net.clock.elapsed().into();
+            for (host, (handle, sockets, interface)) in ends.iter_mut().enumerate() {
+                interface.poll(now, &mut Device::new(net[host].core()), sockets);
+                let socket = sockets.get_mut::<Socket>(*handle);
+                match host {
+                    0 => {
+                        drop(socket.recv(|bytes| (bytes.len(), received.extend_from_slice(bytes))))
+                    }
+                    _ => sent += socket.send_slice(&data[sent..]).unwrap_or(0),
+                }
+            }
+            received.len() >= data.len()
+        });
+        assert!(
+            done && received == data,
+            "{mode}: {} bytes arrived",
+            received.len()
+        );
+    }
+}
