@@ -94,7 +94,12 @@ impl Model {
             .transmit(&mut self.host, &mut self.port.tx, &mut self.counters);
         worked |= self.engine.step(&mut self.host, &mut self.port.tx);
         self.port.tx.flush(now);
-        self.receive() || worked
+        if self.port.rx.may_have_frames() {
+            // Another thread may have posted a buffer and then caused one of these frames.
+            worked |= self.take_doorbells();
+            worked |= self.receive();
+        }
+        worked
     }
 
     pub fn can_work(&self) -> bool {
@@ -169,7 +174,9 @@ impl Model {
             return false;
         }
         let mut taken = 0;
+        // Popping from an empty queue costs a fence.
         while taken < self.frontend.doorbells.capacity()
+            && !self.frontend.doorbells.is_empty()
             && let Some((offset, value)) = self.frontend.doorbells.pop()
         {
             self.doorbell(offset, Doorbell(value));

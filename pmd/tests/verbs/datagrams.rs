@@ -9,7 +9,7 @@ use crate::pair::{A, B, Pair, on_both_chips, on_both_chips_with, pattern};
 
 const QKEY: u32 = 0x1234;
 
-fn resolve(pair: &mut Pair, address: std::net::IpAddr) -> pmd::Result<Host> {
+pub fn resolve(pair: &mut Pair, address: std::net::IpAddr) -> pmd::Result<Host> {
     let mut answer = None;
     let _ = pair.net.run_until(Duration::from_secs(30), |net| {
         answer = net[A].core().resolve(address).transpose();

@@ -9,3 +9,4 @@ mod limits;
 mod messages;
 mod one_sided;
 mod pair;
+mod wire_faults;

@@ -38,6 +38,16 @@ impl Receiver {
         }
     }
 
+    /// False if there is surely no frame. On a switch, the next [`Self::poll`] gives none that
+    /// was sent after this call.
+    #[inline]
+    pub fn may_have_frames(&mut self) -> bool {
+        match &mut self.source {
+            Source::Switch(reader) => reader.look() || !self.injected.is_empty(),
+            Source::Unplugged | Source::Iface(_) | Source::Socket(_) => true,
+        }
+    }
+
     /// Takes up to `budget` frames off the wire and returns how many. `deliver` gets those that
     /// hold at least an Ethernet header.
     #[inline]

@@ -201,10 +201,19 @@ pub(super) struct Reader {
 }
 
 impl Reader {
+    /// Whether a frame is waiting. The next drain ends with those that are waiting now.
+    #[inline]
+    pub(super) fn look(&mut self) -> bool {
+        if self.position == self.written {
+            self.written = self.shared.written.0.load(Acquire);
+        }
+        self.position != self.written
+    }
+
     /// Lends up to `budget` frames to `deliver`, and returns how many.
     #[inline]
     pub(super) fn drain(&mut self, budget: usize, mut deliver: impl FnMut(&[u8])) -> usize {
-        self.written = self.shared.written.0.load(Acquire);
+        self.look();
         let mut count = 0;
         while count < budget && self.position != self.written {
             let record = self.shared.record(self.position);
