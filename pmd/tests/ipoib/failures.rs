@@ -43,7 +43,7 @@ fn row_08_a_dead_peer_leaves_one_record_and_others_carry_on() {
         let mut net = star(chip, Mode::Connected, 2);
         (1..=2).for_each(|host| carries(&mut net, 0, (host, v4(host)), 10, 8));
         net.kill(1);
-        let mut flow = Flow::new(v4(1), 20, 30_000);
+        let mut flow = Flow::new(v4(1), 10, 30_000);
         flow.offer(net[0].core());
         carries(&mut net, 0, (2, v4(2)), 20, 30_000);
         assert!(
@@ -345,7 +345,7 @@ fn row_s9_an_underlay_address_that_does_not_answer_is_named() {
             panic!("{reports:?}")
         };
         assert_eq!(*peer, underlay(7));
-        for words in ["::ffff:198.18.0.2", "::ffff:198.18.0.8", "next hop"] {
+        for words in ["GID 198.18.0.2", "GID 198.18.0.8", "next hop 198.18.0.8"] {
             assert!(message.contains(words), "{message}");
         }
         assert_eq!(

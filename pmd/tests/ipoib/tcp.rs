@@ -51,7 +51,7 @@ fn a_transfer_arrives_intact_over_a_bad_wire() {
                 let socket = sockets.get_mut::<Socket>(*handle);
                 match host {
                     0 => {
-                        drop(socket.recv(|bytes| (bytes.len(), received.extend_from_slice(bytes))))
+                        _ = socket.recv(|bytes| (bytes.len(), received.extend_from_slice(bytes)));
                     }
                     _ => sent += socket.send_slice(&data[sent..]).unwrap_or(0),
                 }
