@@ -6,11 +6,15 @@ use super::*;
 
 #[test]
 fn both_families_cross_both_underlays_both_ways() {
-    for ((chip, mode), prefix) in
-        chips_and_modes().flat_map(|case| [(case, "192.0.2."), (case, "2001:db8::")])
+    for ((chip, mode), prefix, bits) in
+        chips_and_modes().flat_map(|case| [(case, "192.0.2.", 24), (case, "2001:db8::", 64)])
     {
         let mut net = Net::new(chip);
-        let address = |host: usize| format!("{prefix}{}/24", host + 1).parse::<Cidr>().unwrap();
+        let address = |host: usize| {
+            format!("{prefix}{}/{bits}", host + 1)
+                .parse::<Cidr>()
+                .unwrap()
+        };
         for (host, link) in [link(0, mode).peer(address(1).addr()), link(1, mode)]
             .into_iter()
             .enumerate()

@@ -154,12 +154,19 @@ impl Link {
         (known != self.group_ready).then_some(Update::GroupReady)
     }
 
-    /// Has every lane told about `host` again, as when the path to it has changed.
-    pub fn republish(&mut self, host: Gid) {
-        if self.record_of(host).is_some() {
+    /// There is a path to `host`: call it after [`Action::Found`], and when the path changes.
+    pub fn path_ready(&mut self, host: Gid, now: Instant) {
+        if let Some(peer) = self
+            .peers
+            .get_mut(&host)
+            .filter(|peer| peer.record.is_some())
+        {
+            peer.has_path = true;
             self.lanes
                 .iter_mut()
                 .for_each(|lane| lane.peers.offer(host));
+            self.announce_to(host);
+            self.check_group(now);
         }
     }
 
@@ -187,6 +194,6 @@ impl Link {
     fn check_group(&mut self, now: Instant) {
         self.group_ready = self.group_ready
             || now >= self.started + GROUP_WAIT
-            || self.peers.values().all(|peer| peer.record.is_some());
+            || self.peers.values().all(|peer| peer.has_path);
     }
 }

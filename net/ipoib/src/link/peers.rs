@@ -23,6 +23,8 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 pub(super) struct Peer {
     /// `None` for a listed peer that has not been found.
     pub record: Option<HostRecord>,
+    /// Whether it has ever been both found and reachable.
+    pub has_path: bool,
     heard: Instant,
     next_probe: Instant,
     silent: bool,
@@ -32,6 +34,7 @@ impl Peer {
     pub fn new(now: Instant) -> Self {
         Self {
             record: None,
+            has_path: false,
             heard: now,
             next_probe: now,
             silent: false,
@@ -85,9 +88,6 @@ impl Link {
                 self.close_connections(host);
                 self.forget_neighbours_of(host);
             }
-            self.republish(host);
-            self.announce_to(host);
-            self.check_group(now);
         }
         Ok(())
     }

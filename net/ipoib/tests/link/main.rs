@@ -82,6 +82,9 @@ impl Host {
     fn talk_to(&mut self, other: &mut Self, cut: bool, now: Instant) {
         let (own, theirs) = (self.link.config().clone(), other.link.config().clone());
         while let Some(action) = self.link.next_action() {
+            if let Action::Found { host, .. } = action {
+                self.link.path_ready(host, now);
+            }
             if action != Action::Probe(theirs.gid) {
                 self.actions.push(action);
             } else if !cut

@@ -1,6 +1,6 @@
 //! SIDR lookups, and the path to each peer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use bnxt_ibcm::{LookupAnswer, LookupError, LookupId, LookupStatus, LookupToken, Owner};
@@ -20,6 +20,8 @@ pub(super) struct Discovery {
     lookups: BTreeMap<Gid, LookupId>,
     /// Every peer, with the latest path that it has had.
     paths: BTreeMap<Gid, Option<Path>>,
+    /// Peers that have just been found, whose path is asked for on every turn.
+    awaited: BTreeSet<Gid>,
     next_refresh: Instant,
 }
 
@@ -28,6 +30,7 @@ impl Discovery {
         Self {
             lookups: BTreeMap::new(),
             paths: BTreeMap::new(),
+            awaited: BTreeSet::new(),
             next_refresh: now,
         }
     }
@@ -38,6 +41,7 @@ impl Discovery {
 
     pub fn forget(&mut self, services: &mut Services, host: Gid) {
         self.paths.remove(&host);
+        self.awaited.remove(&host);
         if let Some(lookup) = self.lookups.remove(&host) {
             services.cm.cancel_lookup(lookup);
         }
@@ -114,33 +118,49 @@ impl Agent {
         }
     }
 
+    /// A peer has been found, or has changed: the link must hear as soon as there is a path.
+    pub(super) fn await_path(&mut self, services: &mut Services, host: Gid) {
+        self.discovery.awaited.insert(host);
+        self.track_path(services, host);
+    }
+
     pub(super) fn refresh_paths(&mut self, services: &mut Services) {
-        if services.now >= self.discovery.next_refresh {
-            self.discovery.next_refresh = services.now + PATH_INTERVAL;
-            let lacking = self
-                .discovery
+        let discovery = &mut self.discovery;
+        let mut due: Vec<_> = discovery.awaited.iter().copied().collect();
+        if services.now >= discovery.next_refresh {
+            discovery.next_refresh = services.now + PATH_INTERVAL;
+            let lacking = discovery
                 .paths
                 .iter()
                 .filter(|(_, path)| path.as_ref().is_none_or(Path::is_stale));
-            for host in lacking.map(|(&host, _)| host).collect::<Vec<_>>() {
-                self.track_path(services, host);
-            }
+            due.extend(lacking.map(|(&host, _)| host));
         }
+        due.into_iter()
+            .for_each(|host| self.track_path(services, host));
     }
 
     /// Keeps a path to `host` from now on, and gets a new one if that is due.
     pub(super) fn track_path(&mut self, services: &mut Services, host: Gid) {
         let held = self.discovery.paths.entry(host).or_default();
-        if held.as_ref().is_none_or(Path::is_stale)
-            && let PathState::Ready(path) = services.path(host.ip())
+        if held.as_ref().is_some_and(|path| !path.is_stale())
+            && !self.discovery.awaited.contains(&host)
         {
-            let route = path.route();
-            *held = Some(path);
-            self.link.republish(host);
-            // A QP keeps the Ethernet address that it was connected with.
-            self.end_connections(services, |connection| {
-                connection.host == host && connection.route != route
-            });
+            return;
         }
+        match services.path(host.ip()) {
+            PathState::Pending => return,
+            // The next refresh asks again.
+            PathState::Failed(_) => *held = None,
+            PathState::Ready(path) => {
+                let route = path.route();
+                *held = Some(path);
+                self.link.path_ready(host, services.now);
+                // A QP keeps the Ethernet address that it was connected with.
+                self.end_connections(services, |connection| {
+                    connection.host == host && connection.route != route
+                });
+            }
+        }
+        self.discovery.awaited.remove(&host);
     }
 }

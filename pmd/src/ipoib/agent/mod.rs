@@ -255,7 +255,7 @@ impl Agent {
                     restarted,
                     datagram_mtu,
                 } => {
-                    self.track_path(services, host);
+                    self.await_path(services, host);
                     self.report_found(host, restarted, datagram_mtu);
                 }
                 Action::Silent(host) => tracing::warn!(
