@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod ctl;
+pub mod daemon;
 pub mod interrupt;
 pub mod output;
 pub mod sim;

@@ -1,0 +1,77 @@
+//! The thread that turns signals into a stop, and keeps systemd informed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bnxt_diag::{Hub, State};
+use sd_notify::NotifyState;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// How often signals and the state are looked at.
+pub(super) const TICK: Duration = Duration::from_millis(20);
+/// The watchdog is fed this many times in each of its periods.
+const FEEDS_PER_PERIOD: u32 = 4;
+
+/// A flag that SIGINT and SIGTERM set.
+pub(super) fn catch_signals() -> Result<Arc<AtomicBool>> {
+    let signalled = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&signalled))
+            .context("installing the handler for SIGINT and SIGTERM")?;
+    }
+    Ok(signalled)
+}
+
+/// What the supervisor watches.
+pub(super) struct Supervisor<'a> {
+    pub hub: Arc<Hub>,
+    pub stopper: pmd::Stopper,
+    pub signalled: &'a AtomicBool,
+    /// One for each core, which sets it on every turn.
+    pub alive: &'a [AtomicBool],
+}
+
+impl Supervisor<'_> {
+    /// Runs until a signal comes or the NIC is stopped.
+    pub(super) fn run(&self) {
+        let mut period_micros = 0;
+        let has_watchdog = sd_notify::watchdog_enabled(false, &mut period_micros);
+        let feed_interval = Duration::from_micros(period_micros) / FEEDS_PER_PERIOD;
+        let mut fed = Instant::now();
+        let mut reported = State::Starting;
+        while !self.signalled.load(Ordering::Relaxed) && !self.stopper.is_stopped() {
+            let state = self.hub.status().state;
+            if state != reported && state != State::Starting {
+                // A card without carrier has started too: the link may come at any time.
+                notify(&[NotifyState::Ready, NotifyState::Status(state.name())]);
+                reported = state;
+            }
+            if has_watchdog && fed.elapsed() >= feed_interval && self.is_healthy(state) {
+                notify(&[NotifyState::Watchdog]);
+                fed = Instant::now();
+            }
+            std::thread::sleep(TICK);
+        }
+        notify(&[NotifyState::Stopping]);
+        self.stopper.stop();
+    }
+
+    /// Recovery counts as healthy: a restart would lose the interface and do no better.
+    fn is_healthy(&self, state: State) -> bool {
+        let all_turned = self.alive.iter().all(|alive| alive.load(Ordering::Relaxed));
+        if all_turned {
+            self.alive
+                .iter()
+                .for_each(|alive| alive.store(false, Ordering::Relaxed));
+        }
+        all_turned || matches!(state, State::Failed | State::Starting)
+    }
+}
+
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(reason) = sd_notify::notify(false, states) {
+        tracing::warn!("notifying the service manager: {reason}; check NOTIFY_SOCKET");
+    }
+}
