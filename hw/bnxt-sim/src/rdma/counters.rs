@@ -22,6 +22,8 @@ pub struct RdmaCounters {
     pub oversize: u64,
     /// Datagrams dropped, and RC messages put off, for want of a receive buffer.
     pub no_buffer: u64,
+    /// Those of them that were RC messages, and so were sent again.
+    pub put_off: u64,
     /// RC request packets sent again.
     pub retransmitted: u64,
     /// Times that an acknowledgement timer ran out.
@@ -142,6 +144,7 @@ impl Statistics {
             misaddressed: self.dropped[Discard::Misaddressed as usize],
             oversize: self.dropped[Discard::Oversize as usize],
             no_buffer: self.dropped[Discard::NoBuffer as usize] + transport.no_buffer,
+            put_off: transport.no_buffer,
             retransmitted: transport.retransmitted,
             timeouts: transport.timeouts,
             sequence_naks: transport.sequence_naks,
