@@ -61,6 +61,8 @@ pub enum Fault {
     },
     /// Changes the random faults on the frames that the card sends.
     Wire(wire::Faults),
+    /// As [`Self::Wire`], for this many frames; then the wire is clean.
+    WireFor(wire::Faults, u64),
     /// A damaged completion, a CQ overrun or a failed QP.
     Rdma(RdmaFault),
 }
@@ -89,6 +91,7 @@ impl Model {
             Fault::HangOn(which) => self.host.gate.plan(which, Mishap::Hang),
             Fault::MapFailure(others) => self.domain.maps_before_failure = Some(others),
             Fault::Wire(faults) => self.port.tx.set_faults(faults),
+            Fault::WireFor(faults, frames) => self.port.tx.set_faults_for(faults, frames),
             Fault::Removal => {
                 self.frontend.is_removed.store(true, Relaxed);
                 self.firmware.link.unplug(None);

@@ -15,6 +15,7 @@ use crate::firmware::{Firmware, Session};
 use crate::host::Host;
 use crate::pci::{ConfigSpace, Domain, Frontend};
 use crate::rdma::Engine;
+use crate::recurring::Recurrence;
 use crate::wire::{Mac, Port};
 use crate::{Counters, Options, ViolationKind, profile};
 
@@ -36,6 +37,7 @@ pub(crate) struct Model {
     /// Faults that wait for the next step, because they need the time or DMA.
     pub due_faults: Vec<Fault>,
     pub fifo_stalled_until: Option<Instant>,
+    recurrence: Option<Recurrence>,
     next_tick: Option<Instant>,
     counters: Counters,
 }
@@ -60,6 +62,8 @@ impl Model {
             condition: Condition::Running,
             due_faults: Vec::new(),
             fifo_stalled_until: None,
+            recurrence: (options.fault)
+                .map(|fault| Recurrence::new(fault, options.fault_period, options.wire.seed)),
             next_tick: None,
             counters: Counters::default(),
         }
@@ -111,6 +115,11 @@ impl Model {
         let now = self.host.now;
         self.next_tick = Some(now + TICK);
         self.advance_condition();
+        if let Some(recurrence) = &mut self.recurrence {
+            let is_in_service =
+                self.condition == Condition::Running && self.engine.is_initialized();
+            self.due_faults.extend(recurrence.poll(is_in_service, now));
+        }
         self.firmware.link.sense(self.port.has_carrier(), now);
         self.announce_link();
         if self.can_work() {

@@ -1,19 +1,24 @@
 //! The options of a `sim:` device string, and faults as text.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use bnxt_hsi::regs::Chip;
 
-use crate::Fault;
 use crate::profile::MAX_MTU;
 use crate::wire::{self, Mac, Medium};
+use crate::{Fault, RecurringFault};
 
-const NAMES: &str = "iface, socket, wire, chip, mac, mtu, pcap, loss, reorder, dup, corrupt, seed";
-const FAULTS: &str = "wire [OPTION,...], link-down, link-up, link-flap MS, fail COMMAND, \
+const NAMES: &str = "iface, socket, wire, chip, mac, mtu, pcap, loss, reorder, dup, corrupt, seed, \
+    fault, every";
+const FAULTS: &str = "wire [OPTION,... [FRAMES]], link-down, link-up, link-flap MS, fail COMMAND, \
     late COMMAND MS, hang [COMMAND], resume, fatal, firmware-reset, remove";
 /// The least that carries a RoCE packet with the smallest path MTU.
 const MIN_MTU: u16 = 352;
+const DEFAULT_FAULT_PERIOD: Duration = Duration::from_secs(10);
+/// In seconds: from one tick of the card's timers to a day.
+const FAULT_PERIODS: RangeInclusive<f64> = 0.02..=86_400.0;
 
 /// What kind of card to make, and what to plug it into.
 #[derive(Clone, Debug)]
@@ -27,6 +32,10 @@ pub struct Options {
     pub mtu: Option<u16>,
     /// The wire. Its `mac` is ignored.
     pub wire: wire::Config,
+    /// What goes wrong each time that RoCE has been running for `fault_period`.
+    pub fault: Option<RecurringFault>,
+    /// 10 s by default.
+    pub fault_period: Duration,
 }
 
 impl Default for Options {
@@ -36,6 +45,8 @@ impl Default for Options {
             mac: None,
             mtu: None,
             wire: wire::Config::default(),
+            fault: None,
+            fault_period: DEFAULT_FAULT_PERIOD,
         }
     }
 }
@@ -101,6 +112,16 @@ impl Options {
             "dup" => self.wire.faults.dup = chance(value)?,
             "corrupt" => self.wire.faults.corrupt = chance(value)?,
             "seed" => self.wire.seed = value.parse().map_err(|_| "expected a whole number")?,
+            "fault" => self.fault = Some(value.parse()?),
+            "every" => {
+                let seconds = value
+                    .parse()
+                    .ok()
+                    .filter(|seconds| FAULT_PERIODS.contains(seconds));
+                let (least, most) = FAULT_PERIODS.into_inner();
+                let seconds = seconds.ok_or(format!("expected {least} to {most} seconds"))?;
+                self.fault_period = Duration::from_secs_f64(seconds);
+            }
             _ => return Err(format!("there is no such option; there are {NAMES}")),
         }
         Ok(())
@@ -146,13 +167,18 @@ impl FromStr for Fault {
                 .map(|count| Duration::from_millis(count.into()));
             milliseconds.map_err(|_| format!("`{text}` is not a number of milliseconds"))
         };
+        let wire_faults = |text: &str| {
+            let options = text.parse::<Options>().map_err(|error| error.to_string());
+            options.map(|options| options.wire.faults)
+        };
         Ok(match words[..] {
             ["wire"] => Self::Wire(wire::Faults::default()),
-            ["wire", options] => {
-                let options = options
-                    .parse::<Options>()
-                    .map_err(|error| error.to_string())?;
-                Self::Wire(options.wire.faults)
+            ["wire", options] => Self::Wire(wire_faults(options)?),
+            ["wire", options, frames] => {
+                let count = frames
+                    .parse()
+                    .map_err(|_| format!("`{frames}` is not a count"))?;
+                Self::WireFor(wire_faults(options)?, count)
             }
             ["link-down"] => Self::LinkDown,
             ["link-up"] => Self::LinkUp,

@@ -36,7 +36,7 @@ pub struct Args {
     listen: PathBuf,
 
     /// The card: `sim[:OPTION,...]`, with chip=p5|p7, mac=ADDR, mtu=N, socket=PATH or iface=NAME,
-    /// pcap=FILE, loss=F, reorder=F, dup=F, corrupt=F, seed=N
+    /// pcap=FILE, loss=F, reorder=F, dup=F, corrupt=F, seed=N, fault=KIND, every=SECONDS
     #[arg(short, long, default_value = "sim")]
     device: Options,
 

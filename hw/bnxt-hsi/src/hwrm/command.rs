@@ -87,6 +87,7 @@ commands! {
     0x0093 CFA_L2_SET_RX_MASK CfaL2SetRxMaskRequest -> EmptyResponse;
     0x00b0 STAT_CTX_ALLOC StatCtxAllocRequest -> StatCtxAllocResponse;
     0x00b1 STAT_CTX_FREE StatCtxFreeRequest -> StatCtxFreeResponse;
+    0x00b4 PORT_QSTATS_EXT PortQstatsExtRequest -> PortQstatsResponse;
     0x00c8 FW_SET_TIME FwSetTimeRequest -> EmptyResponse;
     0x00ca FW_SET_STRUCTURED_DATA FwSetStructuredDataRequest -> EmptyResponse;
     0x00cb FW_GET_STRUCTURED_DATA FwGetStructuredDataRequest -> FwGetStructuredDataResponse;

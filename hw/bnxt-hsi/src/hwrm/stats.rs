@@ -53,13 +53,25 @@ layout! {
         rx_stat_host_addr: U64,
     }
 
-    /// The reply to [`PortQstatsRequest`].
+    /// The reply to [`PortQstatsRequest`] and [`PortQstatsExtRequest`]: how much was written.
     pub struct PortQstatsResponse: 16 {
         header: ResponseHeader,
         tx_stat_size: U16,
         rx_stat_size: U16,
         _reserved0: [u8; 3],
         valid: u8,
+    }
+
+    /// Has up to so many bytes of further counters, by priority and queue, written to two buffers.
+    pub struct PortQstatsExtRequest: 40 {
+        header: RequestHeader,
+        port_id: U16,
+        tx_stat_size: U16,
+        rx_stat_size: U16,
+        flags: u8,
+        _reserved0: [u8; 1],
+        tx_stat_host_addr: U64,
+        rx_stat_host_addr: U64,
     }
 
     /// The traffic of the rings, or of RoCE, that share a statistics context.

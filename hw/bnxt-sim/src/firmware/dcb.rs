@@ -212,6 +212,7 @@ impl Session<'_> {
         self.host
             .memory
             .read(address, mappings.as_mut_bytes(), "DSCP mappings")?;
+        self.firmware.payload = Some(mappings.as_bytes().to_vec());
         for DscpMapping {
             dscp,
             mask,
@@ -285,6 +286,7 @@ impl Session<'_> {
         applications
             .iter()
             .try_for_each(|application| check_priority(application.priority))?;
+        self.firmware.payload = Some([header.as_bytes(), applications.as_bytes()].concat());
         self.firmware.dcb.applications = applications;
         done()
     }

@@ -155,7 +155,7 @@ impl Session<'_> {
                 ErrorResponse::default().as_bytes().to_vec(),
             ),
         };
-        let fields = hwrm::decode_request(request).map_or_else(
+        let mut fields = hwrm::decode_request(request).map_or_else(
             || {
                 let mut fields = Vec::new();
                 header.decode_into("header", &mut fields);
@@ -165,6 +165,8 @@ impl Session<'_> {
             },
             |(_, fields)| fields,
         );
+        let payload = self.firmware.payload.take();
+        fields.extend(payload.map(|bytes| ("data".to_owned(), Value::Bytes(bytes))));
         self.host.log_command(Channel::Hwrm, name, fields, status);
         self.reply(header, status, reply);
     }

@@ -36,6 +36,8 @@ pub(crate) struct Firmware {
     /// Firmware has been reset, and has not yet said so.
     pub has_rebooted: bool,
     pub not_ready_until: Option<Instant>,
+    /// What the current command has fetched from host memory, for the log.
+    payload: Option<Vec<u8>>,
     /// `VER_GET` has been answered.
     is_greeted: bool,
     reserved: Reservations,
@@ -52,6 +54,7 @@ impl Firmware {
             is_registered: false,
             has_rebooted: false,
             not_ready_until: None,
+            payload: None,
             is_greeted: false,
             reserved: Reservations::default(),
             dcb: Dcb::default(),
@@ -188,6 +191,7 @@ impl Session<'_> {
                 PortPhyQcapsRequest => link_capabilities,
                 PortPhyQcfgRequest => link_state,
                 PortQstatsRequest => port_counters,
+                PortQstatsExtRequest => acknowledge,
                 QueueQportcfgRequest => queues,
                 QueuePri2cosQcfgRequest => priority_queues,
                 QueuePfcenableQcfgRequest => flow_control,
@@ -264,7 +268,7 @@ impl Session<'_> {
             .is_none_or(|time| self.host.now >= time)
     }
 
-    /// For what this card has none of: a clock, a flash, LEDs.
+    /// For what this card has none of: a clock, a flash, LEDs, counters by priority.
     fn acknowledge<C: Command>(&mut self, _request: &C) -> Outcome<C::Response> {
         Ok(C::Response::default())
     }

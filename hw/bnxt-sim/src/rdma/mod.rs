@@ -102,6 +102,10 @@ impl Engine {
         self.channel = Channel::default();
     }
 
+    pub fn is_initialized(&self) -> bool {
+        self.is_initialized
+    }
+
     pub fn uses_nq(&self, id: u16) -> bool {
         self.is_initialized
             && (self.shared.creq == id

@@ -42,6 +42,8 @@ pub type Tap = Box<dyn FnMut(&mut Vec<u8>) -> Verdict + Send>;
 
 pub(super) struct Injector {
     pub(super) faults: Faults,
+    /// How many more frames the faults apply to, if they end.
+    pub(super) frames_left: Option<u64>,
     pub(super) tap: Option<Tap>,
     random: fastrand::Rng,
     held: Vec<u8>,
@@ -53,6 +55,7 @@ impl Injector {
         let random = fastrand::Rng::with_seed(seed);
         Self {
             faults,
+            frames_left: None,
             tap: None,
             random,
             held: Vec::new(),
@@ -78,6 +81,10 @@ impl Injector {
         counters: &mut Counters,
         mut emit: impl FnMut(&[u8]),
     ) {
+        if self.frames_left == Some(0) {
+            self.faults = Faults::default();
+        }
+        self.frames_left = self.frames_left.and_then(|left| left.checked_sub(1));
         let verdict = self.tap.as_mut().map_or(Verdict::Pass, |tap| tap(frame));
         if verdict == Verdict::Drop || self.hits(self.faults.loss) {
             counters.lost += 1;

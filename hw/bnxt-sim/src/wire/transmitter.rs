@@ -171,7 +171,14 @@ impl Transmitter {
     /// Changes the random faults.
     pub fn set_faults(&mut self, faults: Faults) {
         self.injector.faults = faults;
+        self.injector.frames_left = None;
         self.review();
+    }
+
+    /// Changes the random faults for the next so many frames, after which there are none.
+    pub fn set_faults_for(&mut self, faults: Faults, frames: u64) {
+        self.set_faults(faults);
+        self.injector.frames_left = Some(frames);
     }
 
     /// Installs or removes the tap.
