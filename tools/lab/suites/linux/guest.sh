@@ -1,0 +1,210 @@
+# shellcheck shell=bash
+
+# shellcheck source=hosts.sh
+source "$LIB/../suites/linux/hosts.sh"
+
+readonly FAR_V6=2001:db8::2
+
+ethernet_binds() {
+  local card
+  dmesg --clear
+  load_bnxt_en
+  for card in "${CARDS[@]}"; do [[ $(driver_of "$card") == bnxt_en ]]; done
+  expect_output 'firmware-version: [0-9.]+/pkg pmd-sim' ethtool -i near
+}
+
+# pings MTU: full-sized packets pass, unfragmented.
+pings() {
+  both ip link set HOST mtu "$1"
+  wait_until 20 has_carrier
+  ping -q -c 3 -i 0.05 -w 30 -M 'do' -s $(($1 - 28)) "$FAR"
+  ping -q -c 3 -i 0.05 -w 30 -M 'do' -s $(($1 - 48)) "$FAR_V6"
+}
+
+# The receiver checks the checksums that the sending card has filled in.
+tcp_is_intact() {
+  local address
+  head -c 2M /dev/urandom >"$SCRATCH/sent"
+  expect_output 'tcp-segmentation-offload: on' ethtool -k near
+  for address in "$FAR" "[$FAR_V6]"; do
+    start_server socat -u "TCP6-LISTEN:$EXCHANGE_PORT,reuseaddr" "CREATE:$SCRATCH/received"
+    socat -u -b 65536 "OPEN:$SCRATCH/sent" "TCP:$address:$EXCHANGE_PORT"
+    finish server
+    cmp "$SCRATCH"/{sent,received}
+  done
+  expect_output 'TcpInCsumErrors +0 ' "${IN_FAR[@]}" nstat -asz TcpInCsumErrors
+}
+
+vlan_pings() {
+  modprobe 8021q
+  both ip link add link HOST name tagged up type vlan id 7
+  both ip address add 198.51.100.NUMBER/24 dev tagged
+  ping -q -c 3 -i 0.05 -w 30 198.51.100.2
+  both ip link delete tagged
+}
+
+# ports_are_active PATH_MTU
+ports_are_active() {
+  local device
+  use_devices
+  for device in "$NEAR_DEVICE" "$FAR_DEVICE"; do
+    expect_output 'state:\s+PORT_ACTIVE' ibv_devinfo -d "$device"
+    output_has "active_mtu:\s+$1 "
+  done
+}
+
+roce_binds() {
+  load_bnxt_re
+  ports_are_active 1024
+}
+
+# pingpong KIND GID_VARIABLE ITERATIONS [FLAG]...
+pingpong() {
+  use_devices
+  pair "^$3 iters in" "ibv_$1_pingpong" -g "${!2}" -n "$3" --chk "${@:4}"
+  [[ $(<"$OUT/server.log") != *'invalid data'* ]]
+}
+
+# perftest TOOL SIZE ITERATIONS [FLAG]...
+perftest() {
+  use_devices
+  pair "^ +$2 +$3 " "ib_$1" -F -x "$GID_V4" -s "$2" -n "$3" "${@:4}"
+}
+
+cm_listens() { ! is_running server || [[ $("${IN_FAR[@]}" rdma resource show cm_id) == *LISTEN* ]]; }
+
+# rpings ADDRESS COUNT SIZE
+rpings() {
+  ! is_running server || stop server KILL || true
+  start server "${IN_FAR[@]}" rping -s -V -a "$1" -C "$2" -S "$3"
+  wait_until 60 cm_listens
+  rping -c -V -v -a "$1" -C "$2" -S "$3" >"$SCRATCH/pings"
+  (($(grep -c '^ping data' "$SCRATCH/pings") == $2))
+  finish server
+}
+
+# lossy FRAMES COMMAND...: runs a check while each card loses 1% of its next so many frames.
+# The pingpong tools exit without waiting for the peer, and so do not survive the loss of a last
+# acknowledgement; for them the loss ends before the run does.
+lossy() {
+  local lost retransmitted
+  lost=$(total wire.lost) retransmitted=$(total rdma.retransmitted)
+  trap 'inject wire 0 1' EXIT
+  inject "wire loss=0.01 $1" 0 1
+  "${@:2}"
+  inject wire 0 1
+  trap - EXIT
+  echo "lost $(($(total wire.lost) - lost)) frames"
+  (($(total wire.lost) > lost && $(total rdma.retransmitted) > retransmitted))
+}
+
+jumbo_rdma_works() {
+  ports_are_active 4096
+  pingpong rc GID_V4 50 -m 4096 -s 65536
+  pingpong ud GID_V4 50 -s 4096
+}
+
+survivor_is_flushed() {
+  use_devices
+  start_server ibv_rc_pingpong -d "$FAR_DEVICE" -g "$GID_V4" -s 64
+  survivor "$NEAR_DEVICE" "$GID_V4" "$FAR" "$EXCHANGE_PORT" "$(pid_of server)"
+}
+
+counters_reach_linux() {
+  use_devices
+  (($(<"/sys/class/infiniband/$NEAR_DEVICE/ports/1/hw_counters/rx_pkts") > 0))
+  (($(</sys/class/net/near/statistics/tx_bytes) > 0))
+}
+
+unloads() {
+  rmmod bnxt_re bnxt_en
+  [[ ! -e /sys/module/bnxt_re && ! -e /sys/module/bnxt_en ]]
+}
+
+reloads() {
+  unloads
+  load_bnxt_en
+  load_bnxt_re
+  pingpong rc GID_V4 50
+}
+
+take_kernel_log() { dmesg --read-clear --decode | tee -a "$OUT/dmesg.log" >"$SCRATCH/dmesg"; }
+
+# Emulation makes the kernel complain about its clocks, so a line counts if it is from one of the
+# drivers or shows a fault.
+has_no_complaint() {
+  local drivers='(bnxt|QPLIB|infiniband|\(null\))' serious='^kern *:(emerg|alert|crit|err|warn)'
+  ! grep -E "$serious.*$drivers|$drivers.*[Tt]ime(d )?out|WARNING|BUG|Call Trace|DMAR" "$SCRATCH/dmesg"
+}
+
+kernel_log_is_clean() {
+  take_kernel_log
+  grep -q 'bnxt_re.*Device registered' "$SCRATCH/dmesg"
+  has_no_complaint
+}
+
+has_logged() { [[ $(dmesg) == *$1* ]]; }
+
+link_flaps() {
+  inject link-down 1
+  wait_until 20 has_logged 'far: NIC Link is Down'
+  inject link-up 1
+  wait_until 20 has_carrier
+  ping -q -c 1 -w 30 "$FAR"
+}
+
+far_is_active() { [[ $("${IN_FAR[@]}" ibv_devinfo -d "$(rdma_device 1)" 2>&1) == *PORT_ACTIVE* ]]; }
+
+survives_firmware_reset() {
+  inject firmware-reset 1
+  wait_until 20 has_logged 'Solicited firmware reset event'
+  wait_until 60 has_logged 'Device registered with IB'
+  wait_until 20 far_is_active
+  find_devices
+  pingpong rc GID_V4 50
+}
+
+unloads_quietly() {
+  # What the injected faults caused does not count.
+  take_kernel_log
+  unloads
+  take_kernel_log
+  has_no_complaint
+}
+
+# reliable_checks SUFFIX: the tools that use RC; with a suffix, under loss.
+reliable_checks() {
+  local suffix=$1 briefly=() throughout=()
+  [[ ! $suffix ]] || briefly=(lossy 700) throughout=(lossy 1000000)
+  check "ibv_rc_pingpong: polled$suffix" "${briefly[@]}" pingpong rc GID_V4 100 -s 16384
+  check "ibv_rc_pingpong: with events, over IPv6$suffix" "${briefly[@]}" pingpong rc GID_V6 100 -s 16384 -e
+  check "ibv_srq_pingpong: 16 QPs$suffix" "${briefly[@]}" pingpong srq GID_V4 200 -s 16384
+  check "rping -V: connects and verifies$suffix" "${throughout[@]}" rpings "$FAR" 12 60000
+  check "ib_send_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest send_bw 16384 200
+  check "ib_write_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest write_bw 16384 200
+  check "ib_read_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest read_bw 16384 200
+  check "ib_atomic_bw: fetch and add$suffix" "${throughout[@]}" perftest atomic_bw 8 1000
+}
+
+checks() {
+  check "bnxt_en: binds to both cards, and the link comes up" ethernet_binds
+  check "ping: IPv4 and IPv6 at MTU 1500" pings 1500
+  check "socat: TCP with checksum and segmentation offload is intact" tcp_is_intact
+  check "ping: on a VLAN" vlan_pings
+  check "ibv_devinfo: bnxt_re binds, and both ports are active" roce_binds
+  check "ibv_ud_pingpong: IPv4" pingpong ud GID_V4 100 -s 1024
+  check "ibv_ud_pingpong: with events, over IPv6" pingpong ud GID_V6 100 -s 1024 -e
+  reliable_checks ''
+  check "ib_write_lat: inline" perftest write_lat 64 20 -I 64
+  check "ib_atomic_lat: compare and swap" perftest atomic_lat 8 20 -A CMP_AND_SWAP
+  reliable_checks ', with 1% loss'
+  check "libibverbs: a killed peer gives a retry error, then flushes" survivor_is_flushed
+  check "sysfs: both drivers read the card's counters" counters_reach_linux
+  check "ping: IPv4 and IPv6 at MTU 9000" pings 9000
+  check "ibv_rc_pingpong, ibv_ud_pingpong: path MTU 4096" jumbo_rdma_works
+  check "rmmod, modprobe: both modules unload and load again" reloads
+  check "dmesg: no warning, error or timeout from either module" kernel_log_is_clean
+  check "bnxt_en: follows the link down and up" link_flaps
+  check "bnxt_en, bnxt_re: recover from a firmware reset" survives_firmware_reset
+  check "rmmod: both modules unload, with nothing in dmesg" unloads_quietly
+}
