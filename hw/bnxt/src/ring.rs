@@ -1,6 +1,6 @@
 //! The rings that `RING_ALLOC` creates: Ethernet descriptors and completions, NQs and the CREQ.
 
-use bnxt_dma::{DmaBuf, PAGE_SIZE};
+use bnxt_dma::DmaBuf;
 use bnxt_hsi::doorbell::{Doorbell, Kind};
 use bnxt_hsi::hwrm::RingAllocRequest;
 use bnxt_hsi::l2::{ENTRY_SIZE, VALID_BYTE};
@@ -11,8 +11,10 @@ use crate::firmware::{Firmware, Held};
 use crate::queues::{PageList, PageUse};
 use crate::{Error, PAGE_SHIFT};
 
-/// The entries of the smallest ring, which fills one page.
-pub(crate) const MIN_ENTRIES: u32 = (PAGE_SIZE / ENTRY_SIZE) as u32;
+/// The size of a ring that the host fills: Linux's default.
+pub(crate) const DESCRIPTORS: u32 = 512;
+/// The size of a ring that the card fills: Linux's default, and more than those can cause.
+pub(crate) const COMPLETIONS: u32 = 2048;
 
 pub(crate) type Entry = [u8; ENTRY_SIZE];
 
@@ -47,7 +49,7 @@ impl Ring {
         entries: u32,
         request: RingAllocRequest,
     ) -> Result<Self, Error> {
-        let entries = entries.next_power_of_two().max(MIN_ENTRIES);
+        let entries = entries.next_power_of_two();
         let memory = firmware
             .dma
             .alloc(entries as usize * ENTRY_SIZE, "a ring")?;
@@ -57,7 +59,7 @@ impl Ring {
             memory.len(),
             PAGE_SHIFT,
             PageUse::Ring,
-            0,
+            1,
         )?;
         let address = pages.address();
         let reply = firmware.call(RingAllocRequest {
@@ -65,11 +67,7 @@ impl Ring {
             length: entries.into(),
             page_tbl_addr: address.iova.into(),
             page_tbl_depth: address.level,
-            page_size: if address.level == 0 {
-                0
-            } else {
-                PAGE_SHIFT as u8
-            },
+            page_size: PAGE_SHIFT as u8,
             ..request
         })?;
         let id = reply.ring_id.get();

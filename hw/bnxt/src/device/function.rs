@@ -2,9 +2,9 @@
 
 use bnxt_dma::CACHE_LINE;
 use bnxt_hsi::hwrm::{
-    AsyncEvent, FuncCfgRequest as Cfg, FuncDrvIfChangeRequest, FuncDrvRgtrRequest as Register,
-    FuncDrvRgtrResponse, FuncQcapsRequest, FuncQcapsResponse, FuncQcfgRequest, FuncQcfgResponse,
-    FuncResourceQcapsRequest, SELF_ID, VerGetResponse,
+    AsyncEvent, FuncCfgRequest as Cfg, FuncDrvIfChangeRequest, FuncDrvIfChangeResponse,
+    FuncDrvRgtrRequest as Register, FuncDrvRgtrResponse, FuncQcapsRequest, FuncQcapsResponse,
+    FuncQcfgRequest, FuncQcfgResponse, FuncResourceQcapsRequest, SELF_ID, VerGetResponse,
 };
 use bnxt_hsi::layout::U16;
 use bnxt_hsi::regs::{Chip, VENDOR_ID};
@@ -143,20 +143,8 @@ pub(super) fn register(firmware: &mut Firmware, caps: &FuncQcapsResponse) -> Res
     Ok(reply.flags.get() & FuncDrvRgtrResponse::FLAGS_IF_CHANGE_SUPPORTED != 0)
 }
 
-/// Reserves the rings and contexts that bring-up creates, and checks the grant.
-pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
-    const _: () = assert!(CACHE_LINE == 64);
-    let own = Cfg {
-        fid: SELF_ID.into(),
-        ..Default::default()
-    };
-    let tuned = firmware.call(Cfg {
-        enables: Cfg::ENABLES_CACHE_LINESIZE.into(),
-        options: Cfg::OPTIONS_CACHE_LINESIZE_SIZE_64,
-        ..own
-    });
-    firmware.optional(tuned)?;
-
+/// The request for the rings and contexts that bring-up creates.
+fn reservation() -> Cfg {
     let enables = Cfg::ENABLES_NUM_TX_RINGS
         | Cfg::ENABLES_NUM_RX_RINGS
         | Cfg::ENABLES_NUM_CMPL_RINGS
@@ -164,7 +152,8 @@ pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
         | Cfg::ENABLES_NUM_STAT_CTXS
         | Cfg::ENABLES_NUM_VNICS
         | Cfg::ENABLES_NUM_RSSCOS_CTXS;
-    let wanted = Cfg {
+    Cfg {
+        fid: SELF_ID.into(),
         enables: enables.into(),
         num_tx_rings: 1.into(),
         num_rx_rings: 1.into(),
@@ -173,38 +162,50 @@ pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
         num_stat_ctxs: 2.into(),
         num_vnics: 1.into(),
         num_rsscos_ctxs: 1.into(),
-        ..own
-    };
+        ..Default::default()
+    }
+}
+
+/// Checks that the function may have what it needs.
+pub(super) fn check_quota(firmware: &mut Firmware) -> Result<(), Error> {
     let most = firmware.call(FuncResourceQcapsRequest {
         fid: SELF_ID.into(),
         ..Default::default()
     })?;
-    let most = [
-        most.max_tx_rings,
-        most.max_rx_rings,
-        most.max_cmpl_rings,
-        most.max_msix,
-        most.max_stat_ctx,
-        most.max_vnics,
-        most.max_rsscos_ctx,
-    ];
-    check_resources(firmware, &wanted, most)?;
-    firmware.call(wanted)?;
-    let got = settings(firmware)?;
-    let got = [
-        got.alloc_tx_rings,
-        got.alloc_rx_rings,
-        got.alloc_cmpl_rings,
-        got.alloc_msix,
-        got.alloc_stat_ctx,
-        got.alloc_vnics,
-        got.alloc_rsscos_ctx,
-    ];
-    check_resources(firmware, &wanted, got)?;
-    firmware.pci(|function| function.enable_msix(vector::COUNT))
+    check_resources(
+        firmware,
+        [
+            most.max_tx_rings,
+            most.max_rx_rings,
+            most.max_cmpl_rings,
+            most.max_msix,
+            most.max_stat_ctx,
+            most.max_vnics,
+            most.max_rsscos_ctx,
+        ],
+    )
 }
 
-fn check_resources(firmware: &Firmware, wanted: &Cfg, offered: [U16; 7]) -> Result<(), Error> {
+/// Reserves what it needs, and checks the grant.
+pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
+    firmware.call(reservation())?;
+    let got = settings(firmware)?;
+    check_resources(
+        firmware,
+        [
+            got.alloc_tx_rings,
+            got.alloc_rx_rings,
+            got.alloc_cmpl_rings,
+            got.alloc_msix,
+            got.alloc_stat_ctx,
+            got.alloc_vnics,
+            got.alloc_rsscos_ctx,
+        ],
+    )
+}
+
+fn check_resources(firmware: &Firmware, offered: [U16; 7]) -> Result<(), Error> {
+    let wanted = reservation();
     let needs = [
         ("transmit rings", wanted.num_tx_rings),
         ("receive rings", wanted.num_rx_rings),
@@ -227,12 +228,27 @@ fn check_resources(firmware: &Firmware, wanted: &Cfg, offered: [U16; 7]) -> Resu
     }
 }
 
-/// The reply tells what was lost while the interface was down, but nothing has been reserved yet.
+/// Tells the card how far it may pad what it writes.
+pub(super) fn set_cache_line(firmware: &mut Firmware) -> Result<(), Error> {
+    const _: () = assert!(CACHE_LINE == 64);
+    let result = firmware.call(Cfg {
+        fid: SELF_ID.into(),
+        enables: Cfg::ENABLES_CACHE_LINESIZE.into(),
+        options: Cfg::OPTIONS_CACHE_LINESIZE_SIZE_64,
+        ..Default::default()
+    });
+    firmware.optional(result).map(drop)
+}
+
+/// Says that the interface is up. Until then, firmware may take its resources back.
 pub(super) fn announce_interface(firmware: &mut Firmware) -> Result<(), Error> {
-    firmware.call(FuncDrvIfChangeRequest {
+    let reply = firmware.call(FuncDrvIfChangeRequest {
         flags: FuncDrvIfChangeRequest::FLAGS_UP.into(),
         ..Default::default()
     })?;
     firmware.hold(Held::InterfaceUp);
-    Ok(())
+    match reply.flags.get() & FuncDrvIfChangeResponse::FLAGS_RESC_CHANGE {
+        0 => Ok(()),
+        _ => reserve(firmware),
+    }
 }

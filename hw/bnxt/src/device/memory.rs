@@ -112,6 +112,7 @@ impl Device {
             return Ok(key);
         }
         let allocate = AllocateMrw {
+            handle: command.pbl,
             kind: key_kind::MR,
             pd_id: pd.0.into(),
             ..Default::default()

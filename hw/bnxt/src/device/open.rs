@@ -54,6 +54,7 @@ impl Device {
         let backing_store = BackingStore::configure(firmware, &config, version_2, queues.count())?;
 
         firmware.begin("registering the driver");
+        function::check_quota(firmware)?;
         let announces_interface = function::register(firmware, &caps)?;
         let settings = function::settings(firmware)?;
         let vnic = firmware.call(VnicQcapsRequest::default())?;
@@ -62,11 +63,12 @@ impl Device {
         let mut doorbells = Doorbells::locate(firmware, chip, &caps, &settings)?;
 
         firmware.begin("reserving resources");
-        // First, since firmware may take back the resources of an interface that is down.
+        function::reserve(firmware)?;
+        function::set_cache_line(firmware)?;
         if announces_interface {
             function::announce_interface(firmware)?;
         }
-        function::reserve(firmware)?;
+        firmware.pci(|function| function.enable_msix(vector::COUNT))?;
 
         firmware.begin("starting the Ethernet path");
         let counter_blocks = CounterBlocks::new(chip, &vnic);

@@ -39,6 +39,7 @@ impl Device {
         self.firmware
             .check_room("CQs", Held::Cq(CqId(0)), self.limits.cqs)?;
         let reply = self.firmware.command(CreateCq {
+            handle: spec.ring.iova.into(),
             pg_size_lvl: u32::from(self.paging(spec.ring, Paging::to_queue_field)?).into(),
             fco_nq_id: u32::from(self.roce.nq_id()).into(),
             dpi: doorbell_page.into(),
@@ -77,6 +78,7 @@ impl Device {
         self.firmware
             .check_room("SRQs", Held::Srq(SrqId(0)), self.limits.srqs)?;
         let reply = self.firmware.command(CreateSrq {
+            handle: spec.ring.iova.into(),
             pg_size_lvl: u16::from(self.paging(spec.ring, Paging::to_queue_field)?).into(),
             nq_id: self.roce.nq_id().into(),
             srq_size: (spec.entries as u16).into(),

@@ -13,7 +13,7 @@ use super::doorbells::Doorbells;
 use super::function::vector;
 use crate::firmware::{Firmware, Held};
 use crate::queues::WqeMode;
-use crate::ring::{Dialect, MIN_ENTRIES, Ring};
+use crate::ring::{COMPLETIONS, Dialect, Ring};
 use crate::{Config, Error};
 
 /// An error and a last WQE for each QP, and an error for each of its two CQs.
@@ -110,7 +110,7 @@ impl Engine {
         doorbells: &mut Doorbells,
         counter_blocks: &CounterBlocks,
     ) -> Result<(Self, FuncAttributes), Error> {
-        let entries = (config.max_qps * EVENTS_PER_QP).min(MAX_CREQ_ENTRIES);
+        let entries = (config.max_qps * EVENTS_PER_QP).clamp(COMPLETIONS, MAX_CREQ_ENTRIES);
         let creq = Ring::create_nq(
             firmware,
             Held::Creq,
@@ -144,7 +144,7 @@ impl Engine {
             firmware,
             Held::RoceNq,
             (doorbells.privileged(), Dialect::Roce),
-            MIN_ENTRIES,
+            COMPLETIONS,
             vector::ROCE_NQ,
         )?;
         nq.notify(Kind::NqArm);

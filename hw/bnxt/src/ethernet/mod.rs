@@ -17,12 +17,14 @@ use zerocopy::transmute;
 
 pub(crate) use setup::Settings;
 
-use crate::ring::Ring;
+use crate::ring::{DESCRIPTORS, Ring};
 
 /// Frames that can wait to be sent. Each takes two of the ring's descriptors.
 const TX_BUFFERS: u32 = 64;
 /// Frames that can wait to be received.
 const RX_BUFFERS: u32 = 128;
+// A full ring would look empty.
+const _: () = assert!(2 * TX_BUFFERS < DESCRIPTORS && RX_BUFFERS < DESCRIPTORS);
 
 pub(crate) struct Ethernet {
     nq: Ring,

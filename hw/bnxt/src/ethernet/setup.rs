@@ -16,7 +16,7 @@ use bnxt_vfio::DoorbellRegister;
 use super::{Ethernet, RX_BUFFERS, TX_BUFFERS};
 use crate::Error;
 use crate::firmware::{Firmware, Held};
-use crate::ring::{Dialect, MIN_ENTRIES, Ring};
+use crate::ring::{COMPLETIONS, DESCRIPTORS, Dialect, Ring};
 
 /// Two addresses, a VLAN tag and the EtherType.
 const HEADER_SIZE: u16 = 18;
@@ -54,7 +54,7 @@ impl Ethernet {
             firmware,
             Held::EthernetNq,
             doorbell,
-            MIN_ENTRIES,
+            COMPLETIONS,
             settings.vector,
         )?;
         nq.notify(quiet);
@@ -64,18 +64,17 @@ impl Ethernet {
             async_event_cr: nq.id().into(),
             ..Default::default()
         })?;
-        let completion_ring = |firmware: &mut Firmware, entries| {
+        let completion_ring = |firmware: &mut Firmware| {
             let request = RingAllocRequest {
                 enables: RingAllocRequest::ENABLES_NQ_RING_ID_VALID.into(),
                 nq_ring_id: nq.id().into(),
                 ..Default::default()
             };
-            // Twice the need: a full ring would look empty.
             Ring::create(
                 firmware,
                 Held::CompletionRing,
                 doorbell,
-                2 * entries,
+                COMPLETIONS,
                 request,
             )
             .inspect(|ring| ring.notify(Kind::Cq))
@@ -85,20 +84,20 @@ impl Ethernet {
             ..Default::default()
         };
 
-        let tx_completions = completion_ring(firmware, TX_BUFFERS)?;
+        let tx_completions = completion_ring(firmware)?;
         let request = RingAllocRequest {
             cmpl_ring_id: tx_completions.id().into(),
             queue_id: u16::from(settings.cos_queue).into(),
             ..counted
         };
-        let tx = Ring::create(firmware, Held::TxRing, doorbell, 4 * TX_BUFFERS, request)?;
+        let tx = Ring::create(firmware, Held::TxRing, doorbell, DESCRIPTORS, request)?;
         let request = RingAllocRequest {
             enables: RingAllocRequest::ENABLES_RX_BUF_SIZE_VALID.into(),
             rx_buf_size: (buffer_size as u16).into(),
             ..counted
         };
-        let rx = Ring::create(firmware, Held::RxRing, doorbell, 2 * RX_BUFFERS, request)?;
-        let rx_completions = completion_ring(firmware, 2 * RX_BUFFERS)?;
+        let rx = Ring::create(firmware, Held::RxRing, doorbell, DESCRIPTORS, request)?;
+        let rx_completions = completion_ring(firmware)?;
 
         let buffers = |count: u32| {
             firmware
