@@ -1,0 +1,54 @@
+//! Compares our driver's firmware commands with those that Linux sent to a software NIC.
+//!
+//! Usage: `compare_bring_up CHIP LINUX_LOG`, where `pmd-sim` wrote the log. The lab's suite `linux`
+//! runs it. Each difference must have a row in the table of docs/bring-up.md, and each row must
+//! still describe a difference.
+
+mod difference;
+mod log;
+mod scenario;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+
+const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/bring-up.md");
+
+fn main() -> ExitCode {
+    match compare() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn compare() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [chip, path] = &arguments[..] else {
+        bail!("usage: compare_bring_up p5|p7 LINUX_LOG")
+    };
+    let text = std::fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
+    let linux = log::parse(&text).with_context(|| format!("parsing {path}"))?;
+    let manual = std::fs::read_to_string(MANUAL).with_context(|| format!("reading {MANUAL}"))?;
+    let ours = scenario::run(chip)?;
+
+    let differences = difference::find(&ours, &linux);
+    let problems = table::check(&table::parse(&manual)?, chip, &differences);
+    ensure!(
+        problems.is_empty(),
+        "docs/bring-up.md does not hold:\n{}",
+        problems.join("\n")
+    );
+    println!(
+        "{} commands of ours against {} of Linux: {} differences, each with its reason",
+        ours.start.len() + ours.work.len() + ours.stop.len(),
+        linux.len(),
+        differences.len()
+    );
+    Ok(())
+}

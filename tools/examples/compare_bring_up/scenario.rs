@@ -1,0 +1,177 @@
+//! What our driver does for the comparison: all that it can, with the settings of the lab's tools.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bnxt_driver::queues::{CompletionRing, ReceiveRing, SendRing, SendShape, SharedReceiveRing};
+use bnxt_driver::{
+    Clock, Config, DatagramPort, Device, MrSpec, PdId, QpKind, QpSpec, Receive, ReceiveSettings,
+    RemoteAccess, Route, SendSettings,
+};
+use bnxt_sim::Card;
+
+use crate::log::Command;
+
+const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+const ALL_NODES: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
+const QKEY: u32 = 0x1111_1111;
+const DEPTH: u32 = 500;
+const REGION_SIZE: usize = 4096;
+const TICK: Duration = Duration::from_millis(1);
+
+/// Our commands.
+pub struct Phases {
+    /// From reset until a plain device is open.
+    pub start: Vec<Command>,
+    /// Everything in between, and a whole second life with a priority.
+    pub work: Vec<Command>,
+    /// Closing the plain device.
+    pub stop: Vec<Command>,
+}
+
+struct Stepper(Card, Instant);
+
+impl Clock for Stepper {
+    fn now(&self) -> Instant {
+        self.1
+    }
+
+    fn relax(&mut self) {
+        self.1 += TICK;
+        self.0.step(self.1);
+    }
+}
+
+pub fn run(chip: &str) -> Result<Phases> {
+    let mac = MAC.map(|byte| format!("{byte:02x}")).join(":");
+    let card = Card::new(&format!("chip={chip},mac={mac}").parse()?)?;
+    let open = |config| {
+        Device::open(
+            card.function(),
+            config,
+            Box::new(Stepper(card.clone(), Instant::now())),
+        )
+    };
+    let commands = || -> Result<Vec<Command>> {
+        Ok(serde_json::from_value(serde_json::to_value(
+            card.take_command_log(),
+        )?)?)
+    };
+
+    let mut device = open(Config::default())?;
+    let start = commands()?;
+    use_everything(&mut device)?;
+    let mut work = commands()?;
+    device.close()?;
+    let stop = commands()?;
+
+    open(Config {
+        priority: Some(3),
+        dscp: Some(26),
+        pfc: true,
+        ..Config::default()
+    })?
+    .close()?;
+    work.extend(commands()?);
+    ensure!(
+        card.violations().is_empty(),
+        "our driver broke rules: {:#?}",
+        card.violations()
+    );
+    Ok(Phases { start, work, stop })
+}
+
+fn use_everything(device: &mut Device) -> Result<()> {
+    device.set_multicast(&[ALL_NODES])?;
+    let gid = device.add_gid("192.0.2.1".parse()?)?;
+    let route = Route::new(gid, "192.0.2.2".parse()?, PEER_MAC);
+    for kind in [QpKind::Gsi, QpKind::Datagram { qkey: QKEY }] {
+        let pd = device.alloc_pd()?;
+        DatagramPort::open(device, pd, kind, DEPTH, 256)?.close(device)?;
+    }
+    let pd = device.alloc_pd()?;
+    let ah = device.create_ah(pd, &route)?;
+    device.destroy_ah(ah)?;
+
+    let memory = device.dma().alloc(REGION_SIZE, "a region")?;
+    let access = RemoteAccess {
+        read: true,
+        write: true,
+        atomic: false,
+    };
+    let key = device.register_mr(&MrSpec {
+        pd,
+        iova: memory.iova(),
+        len: REGION_SIZE as u64,
+        address: REGION_SIZE as u64,
+        access,
+    })?;
+    device.deregister_mr(key)?;
+    connect(device, pd, route, access)?;
+    device.counters()?;
+    Ok(())
+}
+
+/// Takes two RC QPs through all their states: one with a receive queue, and one with an SRQ.
+fn connect(device: &mut Device, pd: PdId, route: Route, access: RemoteAccess) -> Result<()> {
+    let (dma, format, page) = (
+        device.dma().clone(),
+        device.format(),
+        device.alloc_doorbell_page().index(),
+    );
+    let completions = CompletionRing::new(&dma, 2 * DEPTH)?;
+    let sends = SendRing::new(
+        &dma,
+        format,
+        SendShape {
+            depth: DEPTH,
+            inline: 0,
+            reliable: true,
+        },
+    )?;
+    let (own, shared) = (
+        ReceiveRing::new(&dma, format.wqe_mode, DEPTH)?,
+        SharedReceiveRing::new(&dma, DEPTH)?,
+    );
+    let cq = device.create_cq((&completions).into(), page)?;
+    let srq = device.create_srq(pd, (&shared).into(), page)?;
+    for receive in [Receive::Own((&own).into()), Receive::Shared(srq)] {
+        let qpn = device.create_qp(&QpSpec {
+            kind: QpKind::Connected { access },
+            pd,
+            doorbell_page: page,
+            handle: 1,
+            send_cq: cq,
+            receive_cq: cq,
+            send: (&sends).into(),
+            receive,
+            inline: 0,
+        })?;
+        device.start_receiving(
+            qpn,
+            &ReceiveSettings {
+                route,
+                peer_qpn: 2,
+                psn: 0,
+                mtu: 1024,
+                read_depth: 1,
+                rnr_timer: 12,
+            },
+        )?;
+        device.start_sending(
+            qpn,
+            &SendSettings {
+                psn: 0,
+                ack_timeout: 14,
+                retries: 7,
+                rnr_retries: 7,
+                read_depth: 1,
+            },
+        )?;
+        device.stop_qp(qpn)?;
+        device.destroy_qp(qpn)?;
+    }
+    device.destroy_srq(srq)?;
+    Ok(device.destroy_cq(cq)?)
+}
