@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bench;
 pub mod ctl;
 pub mod daemon;
 pub mod interrupt;

@@ -1,0 +1,398 @@
+//! Messages as work requests, on a QP and regions that last for one round.
+//!
+//! Each end has a source region that holds the whole pattern, so any message is a slice of it, and
+//! a landing region with a slot for each message that may be in flight unchecked.
+
+use std::net::IpAddr;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+use pmd::verbs::{
+    Access, Completion, Endpoint, Host, QpOptions, QueuePair, Region, Remote, Request,
+};
+use serde::{Deserialize, Serialize};
+
+use super::args::Workload;
+use super::link::{Link, PATIENCE};
+use super::measure::{Flow, Transport};
+use super::plan::{Metric, Operation, Round};
+
+const QKEY: u32 = 0x1111_1111;
+/// What the card puts before a datagram.
+const GRH_LEN: usize = 40;
+const CACHE_LINE: usize = 64;
+/// Room for the completions of one poll.
+const COMPLETIONS: usize = 256;
+
+/// What the other end must know about this one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Introduction {
+    address: IpAddr,
+    qpn: u32,
+    psn: u32,
+    mtu: u16,
+    /// The address and key of the region that the test's operation works on.
+    target: (u64, u32),
+}
+
+/// How the arrival of a message is noticed.
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    /// By a receive's completion. A write that is to be checked has an immediate for that.
+    Receive,
+    /// By watching its last byte change, as perftest does.
+    LastByte,
+    /// By the completion of the request itself.
+    Completion,
+}
+
+pub(super) struct Queue {
+    qp: QueuePair,
+    operation: Operation,
+    arrival: Arrival,
+    size: usize,
+    is_datagram: bool,
+    is_inline: bool,
+    signal_every: u64,
+    source: Region,
+    landing: Region,
+    slots: u64,
+    /// Where the other end takes datagrams: its host and its QP's number.
+    destination: Option<(Host, u32)>,
+    target: Remote,
+    /// One more than the last request that was signalled, and than the last that is done.
+    signalled: u64,
+    done: u64,
+    /// Each receive's id, length and immediate, between being reaped and being posted again.
+    received: Vec<(u64, usize, Option<u32>)>,
+    scratch: Vec<u8>,
+}
+
+/// The last byte of a `write_lat` message. It is never zero, as fresh memory is.
+fn marker(sequence: u64) -> u8 {
+    (sequence % u64::from(u8::MAX)) as u8 + 1
+}
+
+fn stride(size: usize) -> usize {
+    (GRH_LEN + size).next_multiple_of(CACHE_LINE)
+}
+
+impl Queue {
+    /// Makes this end's QP and regions.
+    pub(super) fn new(
+        link: &mut Link,
+        round: Round,
+        workload: &Workload,
+        flow: Flow,
+    ) -> Result<Self> {
+        let Round { test, size, .. } = round;
+        let arrival = match (test.operation, test.metric) {
+            (Operation::Send, _) => Arrival::Receive,
+            (Operation::Write, Metric::Latency) => Arrival::LastByte,
+            (Operation::Write, _) if workload.verify => Arrival::Receive,
+            _ => Arrival::Completion,
+        };
+        let (is_datagram, inline) = (!workload.is_reliable(), workload.inline_size.unwrap_or(0));
+        let access = Access::READ | Access::WRITE | Access::ATOMIC;
+        let options = if is_datagram {
+            QpOptions::datagram(QKEY)
+        } else {
+            QpOptions::reliable().remote_access(access)
+        };
+        let options = options
+            .send_depth(workload.tx_depth())
+            .receive_depth(flow.window as u32);
+        let is_in_place = test.metric == Metric::Latency && arrival != Arrival::Receive;
+        let slots = if workload.verify && !is_in_place {
+            flow.window
+        } else {
+            1
+        };
+        // A batch must always find room behind the requests that have had no signal.
+        let longest_silence = flow.window.min(workload.tx_depth().into()) - flow.batch + 1;
+        let mut queue = Self {
+            qp: link.core.create_qp(options.inline(inline))?,
+            operation: test.operation,
+            arrival,
+            size,
+            is_datagram,
+            is_inline: size <= inline as usize,
+            signal_every: workload
+                .cq_mod
+                .map_or(flow.batch, u64::from)
+                .min(longest_silence),
+            source: link
+                .core
+                .register(link.pattern.whole().len(), Access::READ)?,
+            landing: link.core.register(
+                slots as usize * stride(size),
+                Access::WRITE | Access::ATOMIC,
+            )?,
+            slots,
+            destination: None,
+            target: Remote::new(0, 0),
+            signalled: 0,
+            done: 0,
+            received: Vec::with_capacity(COMPLETIONS),
+            scratch: link.pattern.of(0, size).to_vec(),
+        };
+        queue.source.write(0, link.pattern.whole())?;
+        if arrival == Arrival::Receive {
+            queue
+                .received
+                .extend((0..flow.window).map(|id| (id, 0, None)));
+            queue.post_receives(link)?;
+        }
+        Ok(queue)
+    }
+
+    #[inline]
+    fn slot(&self, index: u64) -> usize {
+        if self.slots == 1 {
+            0
+        } else {
+            (index % self.slots) as usize * stride(self.size)
+        }
+    }
+
+    fn post_receives(&mut self, link: &mut Link) -> Result<()> {
+        let mut receives = link.core.receives(self.qp)?;
+        for &(id, ..) in &self.received {
+            receives.post_slice(id, self.landing.slice(self.slot(id), GRH_LEN + self.size)?)?;
+        }
+        self.received.clear();
+        Ok(())
+    }
+
+    /// Whether the `len` bytes at `offset` are those of message `sequence`, if that is checked.
+    #[inline]
+    fn is_intact(&mut self, link: &Link, sequence: u64, offset: usize, len: usize) -> Result<bool> {
+        if !link.pattern.verifies {
+            return Ok(true);
+        }
+        let bytes = &mut self.scratch[..len];
+        self.landing.read(offset, bytes)?;
+        Ok(link.pattern.matches(sequence, len, bytes))
+    }
+
+    fn take_receives(&mut self, link: &mut Link) -> Result<()> {
+        for index in 0..self.received.len() {
+            let (id, len, immediate) = self.received[index];
+            let inbound = link.traffic.inbound;
+            let sequence = immediate.map_or(inbound.next, |bits| inbound.widen(bits));
+            let offset = self.slot(id) + if self.is_datagram { GRH_LEN } else { 0 };
+            let is_intact = len == self.size && self.is_intact(link, sequence, offset, len)?;
+            link.traffic.inbound.accept(sequence, is_intact);
+        }
+        self.post_receives(link)
+    }
+
+    fn take_write(&mut self, link: &mut Link) -> Result<()> {
+        let (sequence, mut last) = (link.traffic.inbound.next, [0]);
+        self.landing.read(self.size - 1, &mut last)?;
+        if last == [marker(sequence)] {
+            let is_intact = self.is_intact(link, sequence, 0, self.size - 1)?;
+            link.traffic.inbound.accept(sequence, is_intact);
+        }
+        Ok(())
+    }
+
+    fn take_completions(&mut self, link: &mut Link) -> Result<()> {
+        for sequence in link.traffic.inbound.next..self.done {
+            let offset = self.slot(sequence);
+            let is_intact = match self.operation {
+                Operation::Atomic => self.landing.load(offset)? == sequence,
+                _ => self.is_intact(link, sequence, offset, self.size)?,
+            };
+            link.traffic.inbound.accept(sequence, is_intact);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn request(&self, sequence: u64, source_offset: usize) -> Request {
+        let slot = || self.target.offset(self.slot(sequence) as u64);
+        match (self.operation, &self.destination) {
+            (_, Some((host, qpn))) => {
+                Request::send_to(host.address(*qpn, QKEY)).immediate(sequence as u32)
+            }
+            (Operation::Read, _) => Request::read(self.target.offset(source_offset as u64)),
+            (Operation::Atomic, _) => Request::fetch_add(self.target, 1),
+            (Operation::Write, _) => match self.arrival {
+                Arrival::Receive => Request::write(slot()).immediate(sequence as u32),
+                _ => Request::write(self.target),
+            },
+            _ => Request::send(),
+        }
+    }
+
+    /// Polls until `look` finds what it waits for in a completion.
+    fn wait_for(
+        link: &mut Link,
+        what: &str,
+        mut look: impl FnMut(Completion) -> Option<Result<()>>,
+    ) -> Result<()> {
+        let (start, mut found) = (link.now, None);
+        loop {
+            let work = link
+                .core
+                .poll_with(|completion| found = found.take().or(look(completion)))?;
+            if let Some(result) = found {
+                return result;
+            }
+            let work = work + link.receive()?;
+            link.rest(work)?;
+            ensure!(
+                link.now - start < PATIENCE,
+                "the QP did not {what} in {PATIENCE:?}"
+            );
+        }
+    }
+}
+
+impl Transport for Queue {
+    fn introduce(&self, link: &mut Link) -> Result<Option<Introduction>> {
+        let Endpoint {
+            address,
+            qpn,
+            psn,
+            mtu,
+            ..
+        } = link.core.endpoint(self.qp)?;
+        let region = if self.operation == Operation::Read {
+            &self.source
+        } else {
+            &self.landing
+        };
+        let target = (region.remote().address, region.remote().key);
+        Ok(Some(Introduction {
+            address,
+            qpn,
+            psn,
+            mtu,
+            target,
+        }))
+    }
+
+    fn connect(&mut self, link: &mut Link, other: Option<Introduction>) -> Result<()> {
+        let Introduction {
+            address,
+            qpn,
+            psn,
+            mtu,
+            target,
+        } = other.context("the other end has no QP")?;
+        self.target = Remote::new(target.0, target.1);
+        while self.is_datagram {
+            if let Some(host) = link.core.resolve(address)? {
+                self.destination = Some((host, qpn));
+                return Ok(());
+            }
+            link.idle()?;
+        }
+        link.core
+            .connect_qp(self.qp, Endpoint::new(address, qpn, psn, mtu))?;
+        Self::wait_for(link, "connect", |completion| match completion {
+            Completion::Connected { .. } => Some(Ok(())),
+            Completion::ConnectFailed { error, .. } => Some(Err(error.into())),
+            _ => None,
+        })
+    }
+
+    #[inline]
+    fn post(&mut self, link: &mut Link, sequences: Range<u64>, is_last: bool) -> Result<u64> {
+        let (count, end) = (sequences.end - sequences.start, sequences.end);
+        let mut sends = link.core.sends(self.qp)?;
+        if (sends.room() as u64) < count {
+            return Ok(0);
+        }
+        for sequence in sequences {
+            let offset = link.pattern.offset(sequence);
+            let mut request = self.request(sequence, offset).id(sequence);
+            if sequence + 1 >= self.signalled + self.signal_every
+                || (is_last && sequence + 1 == end)
+            {
+                (request, self.signalled) = (request.signalled(), sequence + 1);
+            }
+            let mut bytes = link.pattern.of(sequence, self.size);
+            let slice = match (self.operation, self.arrival) {
+                (Operation::Read | Operation::Atomic, _) => {
+                    self.landing.slice(self.slot(sequence), self.size)?
+                }
+                (_, Arrival::LastByte) => {
+                    let changed = if link.pattern.verifies {
+                        0
+                    } else {
+                        self.size - 1
+                    };
+                    self.scratch[changed..].copy_from_slice(&bytes[changed..]);
+                    self.scratch[self.size - 1] = marker(sequence);
+                    self.source.write(changed, &self.scratch[changed..])?;
+                    bytes = &self.scratch;
+                    self.source.slice(0, self.size)?
+                }
+                _ => self.source.slice(offset, self.size)?,
+            };
+            if self.is_inline {
+                sends.post_inline(request, bytes)?
+            } else {
+                sends.post_slice(request, slice)?
+            }
+        }
+        Ok(count)
+    }
+
+    #[inline]
+    fn poll(&mut self, link: &mut Link) -> Result<usize> {
+        let mut failure = None;
+        let work = link.core.poll_with(|completion| match completion {
+            Completion::Done { id, .. } => self.done = id + 1,
+            Completion::Received {
+                id, len, immediate, ..
+            } => self.received.push((id, len, immediate)),
+            Completion::Failed { status, .. }
+            | Completion::Closed {
+                error: Some(status),
+                ..
+            } => {
+                failure.get_or_insert(status);
+            }
+            _ => {}
+        })?;
+        if let Some(status) = failure {
+            bail!("the QP failed with {status}");
+        }
+        match self.arrival {
+            Arrival::Receive if self.received.is_empty() => {}
+            Arrival::Receive => self.take_receives(link)?,
+            Arrival::LastByte => self.take_write(link)?,
+            Arrival::Completion => self.take_completions(link)?,
+        }
+        Ok(work)
+    }
+
+    fn drain(&mut self, link: &mut Link) -> Result<()> {
+        loop {
+            let before = (link.traffic.inbound.received, self.done);
+            self.poll(link)?;
+            if before == (link.traffic.inbound.received, self.done) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn is_sending(&self) -> bool {
+        self.done < self.signalled
+    }
+
+    fn is_one_sided(&self) -> bool {
+        self.arrival == Arrival::Completion
+    }
+
+    fn close(&mut self, link: &mut Link) -> Result<()> {
+        link.core.close_qp(self.qp)?;
+        Self::wait_for(link, "close", |completion| {
+            matches!(completion, Completion::Closed { .. }).then_some(Ok(()))
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! Measures throughput and latency.
+
+#![forbid(unsafe_code)]
+
+use std::process::ExitCode;
+
+use bnxt_tools::{bench, output};
+use clap::Parser;
+
+fn main() -> ExitCode {
+    output::exit_status("pmd-bench", bench::run(&bench::Args::parse()))
+}
