@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Small helpers for the host and the guest alike.
 
-note() { echo "lab: $*" >&2; }
+note() { echo "${PROGRAM:-lab}: $*" >&2; }
 
 die() {
   note "$*"
