@@ -1,8 +1,8 @@
 //! Compares our driver's firmware commands with those that Linux sent to a software NIC.
 //!
-//! Usage: `compare_bring_up CHIP LINUX_LOG`, where `pmd-sim` wrote the log. The lab's suite `linux`
-//! runs it. Each difference must have a row in the table of docs/bring-up.md, and each row must
-//! still describe a difference.
+//! Usage: `compare_bring_up CHIP LINUX_LOG docs/bring-up.md`, where `pmd-sim` wrote the log. The
+//! lab's suite `linux` runs it. Each difference must have a row in that page's table, and each row
+//! must still describe a difference.
 
 mod difference;
 mod log;
@@ -14,8 +14,6 @@ mod tests;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-
-const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/bring-up.md");
 
 fn main() -> ExitCode {
     match compare() {
@@ -29,12 +27,12 @@ fn main() -> ExitCode {
 
 fn compare() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [chip, path] = &arguments[..] else {
-        bail!("usage: compare_bring_up p5|p7 LINUX_LOG")
+    let [chip, path, manual] = &arguments[..] else {
+        bail!("usage: compare_bring_up p5|p7 LINUX_LOG docs/bring-up.md")
     };
     let text = std::fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
     let linux = log::parse(&text).with_context(|| format!("parsing {path}"))?;
-    let manual = std::fs::read_to_string(MANUAL).with_context(|| format!("reading {MANUAL}"))?;
+    let manual = std::fs::read_to_string(manual).with_context(|| format!("reading {manual}"))?;
     let ours = scenario::run(chip)?;
 
     let differences = difference::find(&ours, &linux);

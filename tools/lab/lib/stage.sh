@@ -12,7 +12,7 @@ begin_stage() {
 # use_tools NAME...: builds those commands in release, and puts them on the checks' PATH.
 use_tools() { stage_built --bin "$TARGET/release" "$@"; }
 
-# use_examples NAME...: the same for programs in pmd/examples.
+# use_examples NAME...: the same for the workspace's examples.
 use_examples() { stage_built --example "$TARGET/release/examples" "$@"; }
 
 # use_tests PACKAGE: the same for that package's unit tests, as the command PACKAGE-tests.

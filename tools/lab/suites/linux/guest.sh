@@ -128,6 +128,18 @@ reloads() {
   pingpong rc GID_V4 50
 }
 
+# bnxt_re looks at the priority when it loads, and then only twice a minute.
+priority_works() {
+  unloads
+  load_bnxt_en
+  both dcb ets set dev HOST tc-tsa 0:ets 1:ets tc-bw 0:50 1:50 prio-tc all:0 3:1
+  both dcb pfc set dev HOST prio-pfc all:off 3:on
+  both dcb app add dev HOST dgram-port-prio 4791:3 dscp-prio 26:3
+  wait_until 20 has_carrier
+  load_bnxt_re
+  pingpong rc GID_V4 50
+}
+
 take_kernel_log() { dmesg --read-clear --decode | tee -a "$OUT/dmesg.log" >"$SCRATCH/dmesg"; }
 
 # Emulation makes the kernel complain about its clocks, so a line counts if it is from one of the
@@ -203,6 +215,7 @@ checks() {
   check "ping: IPv4 and IPv6 at MTU 9000" pings 9000
   check "ibv_rc_pingpong, ibv_ud_pingpong: path MTU 4096" jumbo_rdma_works
   check "rmmod, modprobe: both modules unload and load again" reloads
+  check "dcb: RoCE works with a priority, a DSCP and PFC" priority_works
   check "dmesg: no warning, error or timeout from either module" kernel_log_is_clean
   check "bnxt_en: follows the link down and up" link_flaps
   check "bnxt_en, bnxt_re: recover from a firmware reset" survives_firmware_reset

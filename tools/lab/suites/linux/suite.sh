@@ -11,3 +11,12 @@ for card in 0 1; do
     --report "@OUT@/report$card.json" --faults "@OUT@/faults$card"
 done
 guest_checks guest.sh
+
+use_examples compare_bring_up
+title="compare_bring_up: our commands differ from Linux's only as docs/bring-up.md says"
+if "$STAGE/bin/compare_bring_up" "$CHIP" "$OUT/commands0.jsonl" "$REPO/docs/bring-up.md" \
+  &>"$OUT/compared.log"; then
+  report ok "$title" "$(<"$OUT/compared.log")"
+else
+  report_failure "$title" "see the log" "$OUT/compared.log"
+fi
