@@ -33,9 +33,8 @@ pub struct VfioFunction {
     ids: PciIds,
     device: Arc<File>,
     config_offset: u64,
-    /// Every vector signals this, and nobody reads it.
-    interrupts: OwnedFd,
-    msix_enabled: bool,
+    /// One for each enabled MSI-X vector. Nobody reads them.
+    interrupts: Vec<OwnedFd>,
     space: DmaSpace,
     _group: File,
 }
@@ -59,8 +58,7 @@ impl VfioFunction {
             ids: function.ids,
             device: Arc::new(device),
             config_offset: config.offset,
-            interrupts: ioctl::eventfd().map_err(refused)?,
-            msix_enabled: false,
+            interrupts: Vec::new(),
             space: DmaSpace::new(Arc::new(container), Backing::Huge { node }),
             _group: group,
         };
@@ -155,16 +153,18 @@ impl PciFunction for VfioFunction {
 
     fn enable_msix(&mut self, vectors: u16) -> io::Result<()> {
         // Before Linux 6.5 the number cannot change while MSI-X is on.
-        if self.msix_enabled {
-            ioctl::set_msix(&self.device, 0, &self.interrupts)
+        if !self.interrupts.is_empty() {
+            ioctl::set_msix(&self.device, &[])
                 .map_err(|reason| self.refused("disabling the MSI-X vectors", reason))?;
-            self.msix_enabled = false;
+            self.interrupts.clear();
         }
         if vectors > 0 {
-            ioctl::set_msix(&self.device, vectors, &self.interrupts).map_err(|reason| {
-                self.refused(format!("enabling {vectors} MSI-X vectors"), reason)
-            })?;
-            self.msix_enabled = true;
+            let refused =
+                |reason| self.refused(format!("enabling {vectors} MSI-X vectors"), reason);
+            let events: io::Result<Vec<_>> = (0..vectors).map(|_| ioctl::eventfd()).collect();
+            let events = events.map_err(refused)?;
+            ioctl::set_msix(&self.device, &events).map_err(refused)?;
+            self.interrupts = events;
         }
         Ok(())
     }

@@ -102,23 +102,17 @@ pub fn eventfd() -> io::Result<OwnedFd> {
     }
 }
 
-/// Has the first `vectors` MSI-X vectors signal `event`; 0 disables MSI-X.
-pub fn set_msix(device: &File, vectors: u16, event: &OwnedFd) -> io::Result<()> {
-    let data = match vectors {
-        0 => VFIO_IRQ_SET_DATA_NONE,
+/// Enables an MSI-X vector for each of `events`; none disables MSI-X.
+pub fn set_msix(device: &File, events: &[OwnedFd]) -> io::Result<()> {
+    let data = match events {
+        [] => VFIO_IRQ_SET_DATA_NONE,
         _ => VFIO_IRQ_SET_DATA_EVENTFD,
     };
     // The words of a `vfio_irq_set`, and then a descriptor for each vector.
-    let size = size_of::<vfio_irq_set>() + usize::from(vectors) * size_of::<u32>();
-    let (flags, first) = (data | VFIO_IRQ_SET_ACTION_TRIGGER, 0);
-    let mut words = vec![
-        size as u32,
-        flags,
-        VFIO_PCI_MSIX_IRQ_INDEX,
-        first,
-        vectors.into(),
-    ];
-    words.resize(size / size_of::<u32>(), event.as_raw_fd().cast_unsigned());
+    let size = size_of::<vfio_irq_set>() + events.len() * size_of::<u32>();
+    let (flags, first, count) = (data | VFIO_IRQ_SET_ACTION_TRIGGER, 0, events.len() as u32);
+    let mut words = vec![size as u32, flags, VFIO_PCI_MSIX_IRQ_INDEX, first, count];
+    words.extend(events.iter().map(|event| event.as_raw_fd().cast_unsigned()));
     // SAFETY: the request reads `size` bytes, which `words` has.
     unsafe { ioctl(device, request::DEVICE_SET_IRQS, address_of(&mut words[..])) }.map(drop)
 }
