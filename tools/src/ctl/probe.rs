@@ -42,7 +42,9 @@ pub(super) fn run(
         pmd::internal::probe(&device).map_err(|error| Problem::new(error.to_string(), mend))
     });
     let verdicts = match outcome {
-        Ok(probe) => write!(report, "{probe}").map(|()| verdicts(&probe, path)),
+        Ok(probe) => report
+            .write_all(probe.to_string().as_bytes())
+            .map(|()| verdicts(&probe, path)),
         Err(problem) => writeln!(report, "FAILED opening the card\n\n{problem}")
             .map(|()| vec![Verdict::Failure(problem)]),
     };
