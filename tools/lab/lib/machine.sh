@@ -6,6 +6,7 @@ GUEST_TIMEOUT=600
 GUEST_MEMORY=2G
 GUEST_SMP=2
 GUEST_INIT=plain # or systemd
+GUEST_IOMMU=on
 
 begin_machine() {
   # Not under target/, since a socket's path may have only 107 bytes.
@@ -117,7 +118,7 @@ boot_guest() {
     -object "memory-backend-memfd,id=ram,size=$GUEST_MEMORY,share=on" \
     -nodefaults -no-user-config -nic none -display none -no-reboot -serial "file:$OUT/console.log" \
     -kernel "$ROOT/boot/vmlinux" -initrd "$ROOT/boot/initrd.cpio" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=on iommu=pt lab_init=$GUEST_INIT" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=$GUEST_IOMMU iommu=pt lab_init=$GUEST_INIT" \
     -device intel-iommu,intremap=on,caching-mode=on "${CARD_DEVICES[@]}" \
     -virtfs "local,path=$ROOT,mount_tag=root,security_model=none,readonly=on" \
     -virtfs "local,path=$STAGE,mount_tag=lab,security_model=none,readonly=on" \

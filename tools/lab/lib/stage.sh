@@ -29,7 +29,19 @@ use_tests() {
 
 use_all_tools() {
   local commands=("$REPO"/tools/src/bin/*)
-  [[ ! -e ${commands[0]} ]] || use_tools "${commands[@]##*/}"
+  use_tools "${commands[@]##*/}"
+}
+
+# use_package: builds the Debian package, which a guest finds as /lab/bnxt-pmd.deb.
+use_package() {
+  if [[ ! -e $STAGE/bnxt-pmd.deb ]]; then
+    if $BUILD; then
+      note "building the Debian package"
+      CARGO_TERM_QUIET=true CARGO_TARGET_DIR=$TARGET "$REPO/packaging/build-deb" >/dev/null
+    fi
+    cp "$TARGET"/debian/*.deb "$STAGE/bnxt-pmd.deb"
+  fi
+  BUILD=false use_all_tools
 }
 
 # stage_built CARGO_FLAG FOLDER NAME...
