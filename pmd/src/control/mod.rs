@@ -177,7 +177,7 @@ impl Control {
                     ipoib.on_cm_event(&mut self.services, event);
                 }
             }
-            bnxt_ibcm::Owner::Verbs => {}
+            bnxt_ibcm::Owner::Verbs => self.verbs.on_cm_event(&mut self.services, event),
         }
     }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use bnxt_diag::CompletionStatus;
 use bnxt_hsi::wqe::kind;
 
-use super::QueuePair;
+use super::{Incoming, QueuePair};
 use crate::{Error, Packet};
 
 /// The end of a work request, or a change in a queue pair.
@@ -57,11 +57,19 @@ pub enum Completion {
         /// The card's own code for that.
         vendor_status: u8,
     },
+    /// A peer asks a listener for a connection.
+    #[non_exhaustive]
+    Incoming {
+        /// What to accept or reject.
+        request: Incoming,
+    },
     /// A queue pair has connected, and can send.
     #[non_exhaustive]
     Connected {
         /// Which.
         qp: QueuePair,
+        /// After [`connect`](crate::Core::connect), the listener's data, padded with zeros.
+        data: Vec<u8>,
     },
     /// A queue pair could not connect. Close it.
     #[non_exhaustive]
@@ -70,6 +78,8 @@ pub enum Completion {
         qp: QueuePair,
         /// Why.
         error: Error,
+        /// If the peer rejected it, the data that it gave, padded with zeros.
+        data: Vec<u8>,
     },
     /// A queue pair is gone, and its packets are back in their pools.
     #[non_exhaustive]

@@ -3,6 +3,7 @@
 //! | To | Call | It blocks |
 //! |---|---|---|
 //! | Make a queue pair | [`Core::create_qp`](crate::Core::create_qp) | yes |
+//! | Connect it by address and port | [`Core::connect`](crate::Core::connect), or [`Core::listen`](crate::Core::listen) and [`Core::accept`](crate::Core::accept) | yes |
 //! | Connect it by hand | [`Core::endpoint`](crate::Core::endpoint), [`Core::connect_qp`](crate::Core::connect_qp) | yes |
 //! | Address a datagram | [`Core::resolve`](crate::Core::resolve) | yes |
 //! | Register memory | [`Core::register`](crate::Core::register) | yes |
@@ -10,7 +11,9 @@
 //! | Post sends, reads, writes and atomics | [`Core::sends`](crate::Core::sends) | no |
 //! | Get completions | [`Core::poll_with`](crate::Core::poll_with) | no |
 //!
-//! Calls that block wait for the card's firmware, never for a peer.
+//! Calls that block wait for the card's firmware, never for a peer. Only
+//! [`Core::wait_incoming`](crate::Core::wait_incoming) and
+//! [`Core::wait_connected`](crate::Core::wait_connected) do that, for programs with nothing else to do.
 //!
 //! Data lies in one of three places. A [`Packet`](crate::Packet) moves to the card when it is
 //! posted, and comes back in its completion. Inline data is copied into the request. A [`Region`]
@@ -23,6 +26,7 @@
 mod address;
 mod agent;
 mod completion;
+mod listen;
 mod options;
 mod poll;
 mod receives;
@@ -34,6 +38,7 @@ mod setup;
 pub use address::{Address, Endpoint, Host};
 pub(crate) use agent::Agent;
 pub use completion::{Completion, Operation, Source, Status};
+pub use listen::{Incoming, Listener};
 pub use options::{Access, QpOptions};
 pub(crate) use poll::Verbs;
 pub use receives::Receives;

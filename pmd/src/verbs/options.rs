@@ -184,6 +184,10 @@ impl QpOptions {
         }
     }
 
+    pub(super) fn shares_receives(&self) -> bool {
+        matches!(self.receives, ReceivePlan::Shared(_))
+    }
+
     pub(super) fn is_reliable(&self) -> bool {
         self.qkey.is_none()
     }

@@ -123,8 +123,11 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         let waiting = self.notices.len();
         for notice in (0..waiting).map_while(|_| self.notices.pop()) {
             (self.handle)(match notice {
-                Notice::Connected(qp) => Completion::Connected { qp },
-                Notice::ConnectFailed(qp, error) => Completion::ConnectFailed { qp, error },
+                Notice::Incoming(request) => Completion::Incoming { request },
+                Notice::Connected(qp, data) => Completion::Connected { qp, data },
+                Notice::ConnectFailed(qp, error, data) => {
+                    Completion::ConnectFailed { qp, error, data }
+                }
             });
         }
         waiting

@@ -6,6 +6,7 @@ mod datagrams;
 mod failures;
 mod hostile;
 mod limits;
+mod listen;
 mod messages;
 mod one_sided;
 mod pair;

@@ -1,5 +1,7 @@
 //! The control side of verbs: each core's queues, and connections that are being made.
 
+mod connections;
+
 use std::collections::VecDeque;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
@@ -9,10 +11,11 @@ use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
 use crossbeam_queue::ArrayQueue;
 
 use super::options::check_mtu;
-use super::{Endpoint, QpOptions, QueuePair, SharedQueue, Verbs};
+use super::{Endpoint, Incoming, QpOptions, QueuePair, SharedQueue, Verbs};
 use crate::control::{Path, PathState, Services};
 use crate::lane::{Keeper, Lane, LaneSizes};
 use crate::{Error, ErrorKind, NicBuilder, Result};
+use connections::Connections;
 
 /// The most shared receive queues of one core.
 const MAX_SHARED_QUEUES: u32 = 64;
@@ -24,8 +27,11 @@ const NOTICES: usize = 64;
 /// A change in a connection, on its way to the core.
 #[derive(Debug)]
 pub(super) enum Notice {
-    Connected(QueuePair),
-    ConnectFailed(QueuePair, Error),
+    /// With the data that the peer accepted with.
+    Connected(QueuePair, Vec<u8>),
+    /// With the data that the peer rejected with.
+    ConnectFailed(QueuePair, Error, Vec<u8>),
+    Incoming(Incoming),
 }
 
 /// The verbs of all cores.
@@ -79,6 +85,7 @@ impl Agent {
             shared_depths: BTreeMap::new(),
             unreserved: self.sizes.completions,
             resolving: Vec::new(),
+            connections: Connections::default(),
             notices,
             backlog: VecDeque::new(),
         }))
@@ -97,9 +104,21 @@ impl Agent {
         }
     }
 
+    pub(crate) fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
+        match self
+            .cores
+            .values_mut()
+            .find(|core| core.connections.owns(&event.kind))
+        {
+            Some(core) => core.on_cm_event(services, event.peer, event.kind),
+            None => connections::refuse(services, &event.kind),
+        }
+    }
+
     /// Stops every queue pair, before the device closes.
     pub(crate) fn shut(&mut self, services: &mut Services) {
         for core in self.cores.values_mut() {
+            core.connections.close_all(services);
             core.keeper.shut(&mut services.device);
         }
     }
@@ -112,6 +131,7 @@ impl Agent {
         drop_lane: impl FnOnce(),
     ) {
         if let Some(mut core) = self.cores.remove(&index) {
+            core.connections.close_all(services);
             core.keeper.shut(&mut services.device);
             drop_lane();
             core.collect_ended(services);
@@ -126,6 +146,8 @@ struct Qp {
     connectable: bool,
     /// Keeps the peer among the known neighbours.
     path: Option<Path>,
+    /// Unless it is connected by hand.
+    connection: Option<bnxt_ibcm::ConnectionId>,
 }
 
 /// The verbs of one core.
@@ -137,8 +159,9 @@ pub(super) struct CoreAgent {
     unreserved: u32,
     /// The QPs that wait for their peer's host to answer.
     resolving: Vec<(QueuePair, Endpoint)>,
+    connections: Connections,
     notices: Arc<ArrayQueue<Notice>>,
-    /// At most one for each QP.
+    /// At most one for each QP and each unanswered request.
     backlog: VecDeque<Notice>,
 }
 
@@ -169,6 +192,7 @@ impl CoreAgent {
             local,
             connectable: options.is_reliable(),
             path: None,
+            connection: None,
         };
         self.qps.insert(QueuePair(handle), qp);
         Ok(QueuePair(handle))
@@ -202,6 +226,9 @@ impl CoreAgent {
 
     pub(super) fn close_qp(&mut self, services: &mut Services, qp: QueuePair) {
         self.resolving.retain(|&(waiting, _)| waiting != qp);
+        if let Some(id) = self.qps.get_mut(&qp).and_then(|qp| qp.connection.take()) {
+            self.connections.close(services, id);
+        }
         self.keeper.close_qp(&mut services.device, qp.0);
     }
 
@@ -218,6 +245,26 @@ impl CoreAgent {
             "the QP has closed, or is another core's",
         );
         self.qps.get_mut(&qp).ok_or(unknown)
+    }
+
+    fn unconnected_qp(&mut self, qp: QueuePair) -> Result<&mut Qp> {
+        let message = "connecting a QP: only a reliable one can be connected, and only once";
+        Some(self.qp(qp)?)
+            .filter(|qp| qp.connectable)
+            .ok_or(Error::invalid(message))
+    }
+
+    /// Takes the first such notice. Only the core may ask, as it alone empties the queue.
+    pub(super) fn take_notice(&mut self, wanted: impl Fn(&Notice) -> bool) -> Option<Notice> {
+        let mut all: VecDeque<_> = std::iter::from_fn(|| self.notices.pop()).collect();
+        all.append(&mut self.backlog);
+        let taken = all
+            .iter()
+            .position(wanted)
+            .and_then(|index| all.remove(index));
+        self.backlog = all;
+        self.deliver_notices();
+        taken
     }
 
     pub(super) fn endpoint(&mut self, qp: QueuePair) -> Result<Endpoint> {
@@ -237,11 +284,7 @@ impl CoreAgent {
                 peer.qpn, peer.psn
             )));
         }
-        if !std::mem::take(&mut self.qp(qp)?.connectable) {
-            return Err(Error::invalid(
-                "connecting a QP: only a reliable one can be connected, and only once",
-            ));
-        }
+        self.unconnected_qp(qp)?.connectable = false;
         self.resolving.push((qp, peer));
         self.step(services);
         Ok(())
@@ -283,6 +326,9 @@ impl CoreAgent {
         let mut any = false;
         while let Some(ended) = self.keeper.step(&mut services.device) {
             let qp = self.qps.remove(&QueuePair(ended.qp));
+            if let Some(id) = qp.as_ref().and_then(|qp| qp.connection) {
+                self.connections.close(services, id);
+            }
             self.unreserved += qp.map_or(0, |qp| qp.options.work_requests());
             self.resolving.retain(|(waiting, _)| waiting.0 != ended.qp);
             any = true;
@@ -291,7 +337,8 @@ impl CoreAgent {
     }
 
     fn step(&mut self, services: &mut Services) -> bool {
-        let mut busy = self.collect_ended(services);
+        let ended = self.collect_ended(services);
+        self.advance_connections(services);
         for (qp, peer) in std::mem::take(&mut self.resolving) {
             let outcome = match services.path(peer.address) {
                 PathState::Pending => {
@@ -302,10 +349,15 @@ impl CoreAgent {
                 PathState::Failed(error) => Err(error),
             };
             self.backlog.push_back(match outcome {
-                Ok(()) => Notice::Connected(qp),
-                Err(error) => Notice::ConnectFailed(qp, error),
+                Ok(()) => Notice::Connected(qp, Vec::new()),
+                Err(error) => Notice::ConnectFailed(qp, error, Vec::new()),
             });
         }
+        self.deliver_notices() | ended
+    }
+
+    fn deliver_notices(&mut self) -> bool {
+        let mut busy = false;
         while let Some(notice) = self.backlog.pop_front() {
             if let Err(notice) = self.notices.push(notice) {
                 self.backlog.push_front(notice);
