@@ -44,7 +44,7 @@ pub struct Args {
 pub(super) struct Workload {
     /// Bytes in each message; for IPoIB, in each IP packet [default: 64 for latency, otherwise
     /// 65536 or the most that fits]
-    #[arg(short, long, value_name = "BYTES")]
+    #[arg(short, long, value_name = "BYTES", value_parser = parse_size)]
     pub size: Option<usize>,
 
     /// Run every power of two, up to the most that fits
@@ -199,6 +199,10 @@ Examples:
   pmd-bench ipoib_bw --mode ud -a --verify
   pmd-bench send_lat -d 3b:00.0 --ip 192.0.2.1/24              (the server)
   pmd-bench send_lat -d 3b:00.0 --ip 192.0.2.2/24 192.0.2.1    (the client)";
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    usize::try_from(crate::daemon::values::size(text)?).map_err(|error| error.to_string())
+}
 
 fn parse_path_mtu(text: &str) -> Result<u16, String> {
     let known = text.parse().ok().filter(|mtu| PATH_MTUS.contains(mtu));

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::inbound::{Inbound, Pattern};
 use super::ipoib;
-use super::protocol::{Answer, Envelope, Request, VERSION};
+use super::protocol::{Aborted, Answer, Envelope, Request, VERSION};
 
 /// The ends' addresses on the IPoIB link, which no other host sees.
 pub(super) const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 51, 100, 1));
@@ -155,9 +155,16 @@ impl<'a> Link<'a> {
             body,
             ..
         } = open(payload)?;
-        if self.is_waiting && (Some(token), serial) == (self.token, self.serial) {
-            self.is_waiting = false;
-            self.answer = Some(body);
+        match body {
+            _ if self.token != Some(token) => {}
+            Answer::Abort(reason) => bail!(Aborted {
+                end: "server",
+                reason
+            }),
+            answer if self.is_waiting && serial == self.serial => {
+                (self.is_waiting, self.answer) = (false, Some(answer))
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -169,13 +176,17 @@ impl<'a> Link<'a> {
             body,
             ..
         } = open(payload)?;
-        if matches!(body, Request::Hello(_)) {
+        if matches!(body, Request::Hello { .. }) {
             self.token.get_or_insert(token);
         }
-        if self.token == Some(token) && serial > self.serial {
-            (self.serial, self.request, self.outgoing) = (serial, Some(body), None);
-        } else if self.token == Some(token) && serial == self.serial {
-            self.repeat()?;
+        match body {
+            _ if self.token != Some(token) || serial < self.serial => {}
+            _ if serial == self.serial => self.repeat()?,
+            Request::Abort(reason) => bail!(Aborted {
+                end: "client",
+                reason
+            }),
+            request => (self.serial, self.request, self.outgoing) = (serial, Some(request), None),
         }
         Ok(())
     }
@@ -219,12 +230,12 @@ impl<'a> Link<'a> {
             return Ok(());
         }
         if self.now - self.last_heard > PATIENCE {
-            let other = if self.peer == SERVER {
-                "server"
-            } else {
-                "client"
-            };
-            bail!("nothing has come from the {other} for {PATIENCE:?}");
+            bail!(match (self.peer, self.serial) {
+                (SERVER, 1) =>
+                    "no server answered; start it first, with the same test and no HOST".to_owned(),
+                (SERVER, _) => format!("nothing has come from the server for {PATIENCE:?}"),
+                _ => format!("nothing has come from the client for {PATIENCE:?}"),
+            });
         }
         if self.is_waiting {
             self.repeat()
@@ -277,13 +288,10 @@ impl<'a> Link<'a> {
         self.request.take()
     }
 
-    /// Takes the request if it is the one that `is_expected`.
-    pub(super) fn request_if(&mut self, is_expected: fn(&mut Request) -> bool) -> bool {
-        self.request.take_if(is_expected).is_some()
-    }
-
-    pub(super) fn has_request(&self) -> bool {
-        self.request.is_some()
+    /// Whether a request or an answer is waiting to be taken.
+    #[inline]
+    pub(super) fn has_message(&self) -> bool {
+        self.request.is_some() || self.answer.is_some()
     }
 
     pub(super) fn reply(&mut self, answer: &Answer) -> Result<()> {

@@ -91,13 +91,8 @@ pub(super) trait Part {
     fn transport(&mut self) -> &mut dyn Transport;
     /// Sends this end's messages. A latency test also gives its samples, in nanoseconds.
     fn lead(&mut self, link: &mut Link) -> Result<Option<Histogram<u64>>>;
-    /// Receives, and echoes if `echoes`, until `is_over`.
-    fn follow(
-        &mut self,
-        link: &mut Link,
-        echoes: bool,
-        is_over: &mut dyn FnMut(&mut Link) -> bool,
-    ) -> Result<()>;
+    /// Receives, and echoes if `echoes`, until the other end asks or answers.
+    fn follow(&mut self, link: &mut Link, echoes: bool) -> Result<()>;
     fn tally(&self, link: &Link) -> Tally;
 }
 
@@ -292,14 +287,9 @@ impl<T: Transport> Part for Meter<'_, T> {
         }
     }
 
-    fn follow(
-        &mut self,
-        link: &mut Link,
-        echoes: bool,
-        is_over: &mut dyn FnMut(&mut Link) -> bool,
-    ) -> Result<()> {
+    fn follow(&mut self, link: &mut Link, echoes: bool) -> Result<()> {
         let mut echoed = 0;
-        while !is_over(link) {
+        while !link.has_message() {
             let work = self.poll(link)?;
             let next = link.traffic.inbound.next;
             if echoes && echoed < next && self.transport.post(link, next - 1..next, true)? > 0 {

@@ -12,6 +12,8 @@ mod protocol;
 mod report;
 mod session;
 mod setup;
+#[cfg(test)]
+mod tests;
 mod verbs;
 
 use std::net::IpAddr;
@@ -27,6 +29,7 @@ use pmd::Nic;
 pub use args::Args;
 use link::Link;
 use plan::{Metric, Stage, Test};
+use protocol::Aborted;
 use report::Report;
 use session::{End, Event};
 use setup::Seat;
@@ -122,11 +125,15 @@ fn run_stage(
                 },
                 events: events.clone(),
             };
-            match (seat.server, &events) {
-                (Some(_), _) => end.run_client()?,
-                (None, Some(_)) => end.run_server()?,
-                // The client in this process hears of the server's failure, and reports it.
-                (None, None) => drop(end.run_server()),
+            let result = if seat.server.is_some() {
+                end.run_client()
+            } else {
+                end.run_server()
+            };
+            match result {
+                // An end in this process reports its own failure.
+                Err(error) if error.is::<Aborted>() && seats.len() > 1 => {}
+                result => result?,
             }
         }
         Ok(())

@@ -24,20 +24,36 @@ pub(super) struct Envelope<T> {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    Hello(Stage),
+    Hello {
+        stage: Stage,
+        simulated: bool,
+    },
     Prepare(Round, Option<Introduction>),
     Start,
     Finish,
     Report(Outcome),
-    /// The client is leaving, for this reason if it has not finished.
-    Bye(Option<String>),
+    Bye,
+    /// The client has failed, for this reason.
+    Abort(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Answer {
-    Welcome { mtu: usize, simulated: bool },
+    Welcome {
+        mtu: usize,
+        simulated: bool,
+    },
     Prepared(Option<Introduction>),
     Done,
     Finished(Tally),
-    Refused(String),
+    /// The server has failed, for this reason. It may say so unasked.
+    Abort(String),
+}
+
+/// The failure of the other end, as it has reported it.
+#[derive(Debug, thiserror::Error)]
+#[error("the {end} gave up: {reason}")]
+pub(super) struct Aborted {
+    pub end: &'static str,
+    pub reason: String,
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use hdrhistogram::Histogram;
 
 use super::inbound::Pattern;
@@ -69,24 +69,25 @@ impl<'a> End<'a> {
 
     /// Runs the stage against the server, and tells it how that ended.
     pub(super) fn run_client(&mut self) -> Result<()> {
-        let hello = Request::Hello(self.stage.clone());
-        let remedy = "meeting the server (start it first, with the same test and no HOST)";
-        let Answer::Welcome { mtu, simulated } = self.call(&hello).context(remedy)? else {
+        let hello = Request::Hello {
+            stage: self.stage.clone(),
+            simulated: self.simulated,
+        };
+        let Answer::Welcome { mtu, simulated } = self.call(&hello)? else {
             bail!(OUT_OF_TURN);
         };
-        let result = self.run_rounds(mtu.min(self.link.core.mtu()), simulated || self.simulated);
-        let reason = result
+        let result = self.run_rounds(mtu.min(self.link.core.mtu()), simulated);
+        let last = result
             .as_ref()
-            .err()
-            .map(|error| brief(&format!("{error:#}")));
+            .map_or_else(|error| Request::Abort(brief(error)), |()| Request::Bye);
         // The results stand whether or not the server hears this.
-        let _ = self.say_goodbye(reason);
+        let _ = self.say_goodbye(&last);
         result
     }
 
-    fn say_goodbye(&mut self, reason: Option<String>) -> Result<()> {
+    fn say_goodbye(&mut self, last: &Request) -> Result<()> {
         let deadline = self.link.now + GOODBYE_WAIT;
-        self.link.ask(&Request::Bye(reason))?;
+        self.link.ask(last)?;
         while self.link.answer().is_none() && self.link.now < deadline {
             self.link.idle()?;
         }
@@ -97,7 +98,7 @@ impl<'a> End<'a> {
         self.link.ask(request)?;
         loop {
             match self.link.answer() {
-                Some(answer) => return accepted(answer),
+                Some(answer) => return Ok(answer),
                 None => self.link.idle()?,
             }
         }
@@ -124,10 +125,15 @@ impl<'a> End<'a> {
         };
         part.transport().connect(&mut self.link, theirs)?;
         self.link.ask(&Request::Start)?;
-        await_answer(&mut self.link, &mut *part)?;
+        part.follow(&mut self.link, false)?;
+        ensure!(
+            matches!(self.link.answer(), Some(Answer::Done)),
+            OUT_OF_TURN
+        );
         let samples = part.lead(&mut self.link)?;
         self.link.ask(&Request::Finish)?;
-        let Answer::Finished(theirs) = await_answer(&mut self.link, &mut *part)? else {
+        part.follow(&mut self.link, false)?;
+        let Some(Answer::Finished(theirs)) = self.link.answer() else {
             bail!(OUT_OF_TURN);
         };
         part.transport().close(&mut self.link)?;
@@ -156,7 +162,7 @@ impl<'a> End<'a> {
         let result = self.serve();
         let last = match &result {
             Ok(()) => Answer::Done,
-            Err(error) => Answer::Refused(brief(&format!("{error:#}"))),
+            Err(error) => Answer::Abort(brief(error)),
         };
         // As with the client's goodbye, a failure here changes nothing.
         let _ = self.leave(&last);
@@ -176,20 +182,19 @@ impl<'a> End<'a> {
         loop {
             match self.link.request() {
                 None => self.link.idle()?,
-                Some(Request::Hello(stage)) => self.welcome(stage)?,
+                Some(Request::Hello { stage, simulated }) => self.welcome(stage, simulated)?,
                 Some(Request::Prepare(round, theirs)) => self.follow_round(round, theirs)?,
-                Some(Request::Start | Request::Finish) => bail!(OUT_OF_TURN),
                 Some(Request::Report(outcome)) => {
                     self.link.reply(&Answer::Done)?;
                     self.tell(Event::Finished(outcome, None));
                 }
-                Some(Request::Bye(None)) => return Ok(()),
-                Some(Request::Bye(Some(reason))) => bail!("the client gave up: {reason}"),
+                Some(Request::Bye) => return Ok(()),
+                Some(_) => bail!(OUT_OF_TURN),
             }
         }
     }
 
-    fn welcome(&mut self, theirs: Stage) -> Result<()> {
+    fn welcome(&mut self, theirs: Stage, is_client_simulated: bool) -> Result<()> {
         let ours = &self.stage;
         if ours.test != theirs.test {
             bail!(
@@ -205,7 +210,7 @@ impl<'a> End<'a> {
             .and_then(|()| theirs.workload.check(theirs.test))
             .map_err(|reason| anyhow!(reason))?;
         self.stage = theirs;
-        let (mtu, simulated) = (self.link.core.mtu(), self.simulated);
+        let (mtu, simulated) = (self.link.core.mtu(), self.simulated || is_client_simulated);
         self.tell(Event::Met {
             stage: self.stage.clone(),
             mtu,
@@ -214,7 +219,6 @@ impl<'a> End<'a> {
         self.link.reply(&Answer::Welcome { mtu, simulated })
     }
 
-    /// Returns early if the client leaves.
     fn follow_round(&mut self, round: Round, theirs: Option<Introduction>) -> Result<()> {
         let fits = self.stage.sizes(self.link.core.mtu()).contains(&round.size);
         ensure!(
@@ -228,40 +232,22 @@ impl<'a> End<'a> {
         part.transport().connect(link, theirs)?;
         link.reply(&Answer::Prepared(ours))?;
 
-        part.follow(link, false, &mut |link| link.has_request())?;
-        if link.request_if(|request| matches!(request, Request::Start)) {
-            link.reply(&Answer::Done)?;
-            if self.stage.workload.bidirectional {
-                part.lead(link)?;
-            }
+        part.follow(link, false)?;
+        ensure!(matches!(link.request(), Some(Request::Start)), OUT_OF_TURN);
+        link.reply(&Answer::Done)?;
+        if self.stage.workload.bidirectional {
+            part.lead(link)?;
         }
         let echoes = round.test.metric == Metric::Latency && !round.test.is_fetch();
-        part.follow(link, echoes, &mut |link| link.has_request())?;
-        if link.request_if(|request| matches!(request, Request::Finish)) {
-            link.reply(&Answer::Finished(part.tally(link)))?;
-        }
+        part.follow(link, echoes)?;
+        ensure!(matches!(link.request(), Some(Request::Finish)), OUT_OF_TURN);
+        link.reply(&Answer::Finished(part.tally(link)))?;
         part.transport().close(link)
     }
 }
 
-fn await_answer(link: &mut Link, part: &mut dyn Part) -> Result<Answer> {
-    let mut answer = None;
-    part.follow(link, false, &mut |link| {
-        answer = link.answer();
-        answer.is_some()
-    })?;
-    accepted(answer.context("the wait ended without an answer")?)
-}
-
-fn accepted(answer: Answer) -> Result<Answer> {
-    match answer {
-        Answer::Refused(reason) => bail!("the server refused: {reason}"),
-        answer => Ok(answer),
-    }
-}
-
-/// Cuts a reason so that it fits in a datagram.
-fn brief(reason: &str) -> String {
+/// An error's text, cut so that it fits in a datagram.
+fn brief(error: &anyhow::Error) -> String {
     const MAX_CHARACTERS: usize = 300;
-    reason.chars().take(MAX_CHARACTERS).collect()
+    format!("{error:#}").chars().take(MAX_CHARACTERS).collect()
 }

@@ -61,7 +61,7 @@ enum Command {
     Stats(stats::Args),
     /// List the neighbours on the IPoIB link and the underlay
     Neigh,
-    /// Send echo requests to an IPoIB or underlay address
+    /// Send echo requests on the IPoIB link
     Ping(ping::Args),
     /// Show why QPs failed, or choose what is recorded
     #[command(subcommand)]

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bnxt_diag::PingOutcome;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ use crate::output::{print, print_json};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// An address on the IPoIB link or the underlay
+    /// An address on the IPoIB link
     #[arg(value_name = "ADDR")]
     address: IpAddr,
 
@@ -39,6 +39,10 @@ pub(super) struct Args {
 pub(super) fn run(common: &Common, args: &Args) -> Result<()> {
     let Args { address, size, .. } = *args;
     let mut client = common.connect()?;
+    ensure!(
+        client.status()?.mode.is_some(),
+        "the instance has no IPoIB link to ping on, or is still starting"
+    );
     let interrupt = Interrupt::catch(None)?;
     let (mut sent, mut times_us, mut failure) = (0, Vec::new(), None);
     loop {

@@ -75,10 +75,10 @@ fn describe_qp(qp: &QpRecord, with_entries: bool) -> String {
         format!("{} work request{}", qp.flushed, plural(qp.flushed as usize)),
     );
     let settings = format!(
-        "state {}, path MTU {}, {} WQEs, send CQ {}, receive CQ {}, handle {:#x}",
+        "state {}, path MTU {}, {} WQEs\nsend CQ {}, receive CQ {}, handle {:#x}",
         qp.state, qp.mtu, qp.wqe_mode, qp.send_cq, qp.recv_cq, qp.handle
     );
-    add("QP", wrap(&settings));
+    add("QP", settings);
     if let (Some(core), Some(cache)) = (qp.core, &qp.cache) {
         add(
             "L3",

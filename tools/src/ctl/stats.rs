@@ -149,7 +149,9 @@ pub(super) fn cache_occupancy(stats: &Stats) -> String {
     match &cores[..] {
         [] => "L3 occupancy: not measured".to_owned(),
         [(_, reason), ..] if stats.cores.iter().all(unmeasured) => {
-            format!("L3 occupancy: {reason}")
+            // Most machines cannot measure it, and need not be told why at length each time.
+            let gist: Vec<_> = reason.split(": ").take(2).collect();
+            format!("L3 occupancy: {}", gist.join(": "))
         }
         _ => {
             let lines = cores

@@ -8,7 +8,7 @@ mod settings;
 mod sources;
 mod supervisor;
 mod tun;
-mod values;
+pub(crate) mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

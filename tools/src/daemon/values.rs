@@ -128,7 +128,7 @@ pub(super) fn interface_name(text: &str) -> Result<String, String> {
 }
 
 /// Bytes. Every unit is a power of 1024, as is usual for memory.
-pub(super) fn size(text: &str) -> Result<u64, String> {
+pub(crate) fn size(text: &str) -> Result<u64, String> {
     let wrong = || format!("`{text}` is not a size; write it like 64M, 2G or 2GiB");
     let lower = text.to_ascii_lowercase();
     let (amount, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
