@@ -12,6 +12,8 @@ use super::{ADDRESSES, HEADER, VLAN_TAG, field, vlan_tag};
 
 /// An IPv6 extension header's length is counted in these, leaving out the first.
 const EXTENSION_UNIT: usize = 8;
+/// The most that a descriptor can ask to have repeated before each segment.
+const MAX_HEADERS: usize = 1022;
 
 /// Where the headers of an IP packet lie in its frame.
 struct Headers {
@@ -112,7 +114,8 @@ fn segment(frame: &[u8], extension: &Extension) -> Option<Vec<Vec<u8>>> {
     let header_length = usize::from(extension.header_size.get()) * size_of::<u16>();
     let (prefix, payload) = frame[..headers.transport.end].split_at_checked(header_length)?;
     let segment_size = extension.mss.get() as usize;
-    if segment_size == 0 || header_length < headers.transport.start + TCP_HEADER_LEN {
+    let sensible = headers.transport.start + TCP_HEADER_LEN..=MAX_HEADERS;
+    if segment_size == 0 || !sensible.contains(&header_length) {
         return None;
     }
     let count = payload.len().div_ceil(segment_size);

@@ -140,7 +140,7 @@ priority_works() {
   pingpong rc GID_V4 50
 }
 
-take_kernel_log() { dmesg --read-clear --decode | tee -a "$OUT/dmesg.log" >"$SCRATCH/dmesg"; }
+take_kernel_log() { dmesg --read-clear --decode | tee -a "$OUT/dmesg-earlier.log" >"$SCRATCH/dmesg"; }
 
 # Emulation makes the kernel complain about its clocks, so a line counts if it is from one of the
 # drivers or shows a fault.
