@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bnxt_dma::DmaBuf;
-use bnxt_hsi::cqe::{GRH_SIZE, STATUS_OK, receive_flags};
+use bnxt_hsi::cqe::{GRH_SIZE, STATUS_OK, receive_flags, receive_status};
 use bnxt_hsi::wqe::flags::SIGNAL;
 
 use crate::error::at_most;
@@ -98,7 +98,7 @@ impl Memory {
             )?,
             receives: ReceiveRing::new(dma, format.wqe_mode, depth)?,
             send_buffers: Buffers::new(device, depth, max_payload)?,
-            // Room for anything that the card accepts: a datagram that did not fit could stop the QP.
+            // Room for any valid datagram: one that did not fit could stop the QP.
             receive_buffers: Buffers::new(
                 device,
                 depth,
@@ -135,7 +135,15 @@ impl DatagramPort {
         )?;
         let mut memory = Memory::new(device, depth, max_payload)?;
         let page = device.shared_doorbell_page();
-        let cq = device.create_cq((&memory.completions).into(), page.index())?;
+        let cq = match device.create_cq((&memory.completions).into(), page.index()) {
+            Ok(cq) => cq,
+            Err(error) => {
+                if error.frees_memory() {
+                    memory.release();
+                }
+                return Err(error);
+            }
+        };
         memory.completions.set_id(cq.0);
         let spec = QpSpec {
             kind,
@@ -228,7 +236,9 @@ impl DatagramPort {
                     Some(count @ 1..) => self.memory.sends.retire(count),
                     _ => self.failed = true,
                 },
-                Completion::Received(receipt) if self.is_next(&receipt) => {
+                Completion::Received(receipt)
+                    if self.is_next(&receipt) && self.is_sound(&receipt) =>
+                {
                     let Memory {
                         receives,
                         receive_buffers,
@@ -242,6 +252,13 @@ impl DatagramPort {
                     self.refill();
                     return parse(&receipt, &self.latest);
                 }
+                // Any host can cause this. If it has stopped the QP, the next entry says so.
+                Completion::Received(receipt)
+                    if self.is_next(&receipt) && receipt.status == receive_status::LOCAL_LENGTH =>
+                {
+                    self.memory.receives.retire();
+                    self.refill();
+                }
                 _ => self.failed = true,
             }
         }
@@ -249,9 +266,12 @@ impl DatagramPort {
     }
 
     fn is_next(&self, receipt: &Receipt) -> bool {
-        (receipt.handle, receipt.status, receipt.tag)
-            == (HANDLE, STATUS_OK, self.memory.receives.next_tag())
-            && (GRH_SIZE..=self.memory.receive_buffers.size).contains(&(receipt.length as usize))
+        receipt.handle == HANDLE && receipt.tag == self.memory.receives.next_tag()
+    }
+
+    fn is_sound(&self, receipt: &Receipt) -> bool {
+        let lengths = GRH_SIZE..=self.memory.receive_buffers.size;
+        receipt.status == STATUS_OK && lengths.contains(&(receipt.length as usize))
     }
 
     fn refill(&mut self) {

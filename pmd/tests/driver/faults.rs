@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bnxt_driver::queues::{Operation, Remote, Segment};
 use bnxt_driver::{Config, DatagramPort, Error, Event, Failure, MrSpec, QpKind};
-use bnxt_sim::{Fault, Which};
+use bnxt_hsi::cqe;
+use bnxt_sim::{CqeDamage, Fault, RdmaFault, Which};
 
 use crate::bench::{ALL_ACCESS, Bench, Endpoint, Host, on_both_chips};
 
@@ -388,5 +389,48 @@ fn row_23_an_object_that_is_half_made_is_destroyed() {
             bench.commands("ALLOCATE_MRW").len(),
             bench.commands("DEALLOCATE_KEY").len()
         );
+    });
+}
+
+#[test]
+fn row_18_a_datagram_port_outlives_an_oversize_datagram_but_trusts_no_damaged_cqe() {
+    const STATUS_AT: usize = cqe::TYPE_TOGGLE_OFFSET + 1;
+    let mut too_long = [0; cqe::SIZE];
+    too_long[STATUS_AT] = cqe::receive_status::LOCAL_LENGTH;
+    on_both_chips(|bench| {
+        let mut hosts = bench.hosts();
+        let route = hosts[0].route_to(&hosts[1]);
+        let ah = hosts[0].device.create_ah(hosts[0].pd, &route).unwrap();
+        for damage in [
+            CqeDamage::Flip(too_long),
+            CqeDamage::Handle(9),
+            CqeDamage::Index,
+            CqeDamage::Length,
+            CqeDamage::Kind,
+        ] {
+            let [mut sender, mut receiver] = hosts.each_mut().map(|host| {
+                DatagramPort::open(
+                    &mut host.device,
+                    host.pd,
+                    QpKind::Datagram { qkey: 1 },
+                    4,
+                    8,
+                )
+                .unwrap()
+            });
+            bench.cards[1].inject(Fault::Rdma(RdmaFault::CorruptCqe { qpn: None, damage }));
+            for payload in [b"damaged", b"healthy"] {
+                assert!(sender.send(ah, receiver.qpn().0, 1, payload));
+            }
+            bench.run_for(AT_ONCE);
+            let survives = damage == CqeDamage::Flip(too_long);
+            let received = receiver.receive().map(|datagram| datagram.payload.to_vec());
+            assert_eq!(
+                received,
+                survives.then(|| b"healthy".to_vec()),
+                "{damage:?}"
+            );
+            assert_eq!(receiver.has_failed(), !survives);
+        }
     });
 }

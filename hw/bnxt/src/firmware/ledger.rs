@@ -203,7 +203,8 @@ impl Firmware {
         let mut result = Ok(());
         while let Some(object) = self.ledger.pop_first() {
             let undone = self.undo(object);
-            if let Err(Error::Timeout { command, .. }) = undone {
+            if let Err(error @ Error::Timeout { command, .. }) = &undone {
+                self.note(error.to_string());
                 // The reset does the rest, and sooner.
                 self.fail(Failure::Stalled(command));
             }
