@@ -49,17 +49,18 @@ impl Port {
             Gauge::BuffersTotal,
             (pools.small.total() + pools.large.total()) as u64,
         );
-        let core = Core {
+        let mut core = Core {
             index,
             ipoib: ipoib
                 .map(|idle| DataPath::new(idle, Rc::clone(&pools), control.hook.clock.clone())),
             pools,
             verbs: None,
+            busy_polls: 0,
             probe,
             _occupancy: occupancy,
             control,
         };
-        core.publish_buffers();
+        core.publish();
         core.control.core_started();
         Ok(core)
     }
@@ -79,6 +80,7 @@ pub struct Core {
     pub(crate) ipoib: Option<DataPath>,
     /// None until it makes a queue.
     pub(crate) verbs: Option<Verbs>,
+    pub(crate) busy_polls: u8,
     pub(crate) probe: Probe,
     _occupancy: Option<Sampler>,
     pub(crate) control: Handle,
@@ -114,23 +116,26 @@ impl Core {
     pub fn poll(&mut self) -> Result<usize> {
         // Read first: whatever was flushed before the failure was announced is then reaped below.
         let usable = self.control.check_usable();
+        let work = self.poll_link();
+        self.publish();
+        usable.map(|()| work)
+    }
+
+    #[inline(always)]
+    pub(crate) fn poll_link(&mut self) -> usize {
         let hook = &self.control.hook;
         let mut work = usize::from(hook.is_simulated() && hook.step_software_nic());
         if let Some(ipoib) = &mut self.ipoib {
             work += ipoib.poll();
         }
-        self.publish_buffers();
-        usable.map(|()| work)
+        work
     }
 
-    #[inline]
-    fn publish_buffers(&self) {
+    /// Brings the counters and the levels of the pools up to date.
+    pub(crate) fn publish(&mut self) {
         let free = self.pools.small.free() + self.pools.large.free();
         self.probe.set(Gauge::BuffersFree, free as u64);
-        let posted = self
-            .verbs
-            .as_ref()
-            .map_or(0, |verbs| verbs.lane.posted_packets());
+        let posted = self.verbs.as_mut().map_or(0, Verbs::publish);
         let posted = posted + self.ipoib.as_ref().map_or(0, DataPath::posted_packets);
         self.probe.set(Gauge::BuffersPosted, posted as u64);
     }

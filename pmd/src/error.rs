@@ -46,6 +46,17 @@ impl Error {
         }
     }
 
+    /// For the data path: inlined, so that a caller who only tests for failure never builds it.
+    #[inline(always)]
+    pub(crate) fn fixed(kind: ErrorKind, message: &'static str) -> Self {
+        std::hint::cold_path();
+        Self {
+            kind,
+            message: Cow::Borrowed(message),
+            setting: None,
+        }
+    }
+
     pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }

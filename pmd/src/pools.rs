@@ -64,20 +64,23 @@ impl Pools {
         }
     }
 
+    /// The pool for `len` bytes, and how many of its buffers the application may take.
+    #[inline(always)]
+    pub(crate) fn spare(&self, len: usize) -> (&Pool, usize) {
+        let (pool, reserve) = if len <= SMALL_PAYLOAD {
+            (&self.small, &self.small_reserve)
+        } else {
+            (&self.large, &self.large_reserve)
+        };
+        (pool, pool.free().saturating_sub(reserve.get()))
+    }
+
     /// An empty packet from the smallest pool whose buffers hold `len` bytes.
     #[inline]
     pub(crate) fn alloc(&self, len: usize) -> Option<Packet> {
-        let (pool, reserve) = if len <= SMALL_PAYLOAD {
-            (&self.small, &self.small_reserve)
-        } else if len <= LARGE_PAYLOAD {
-            (&self.large, &self.large_reserve)
-        } else {
-            return None;
-        };
-        if pool.free() > reserve.get() {
-            pool.alloc()
-        } else {
-            None
+        match self.spare(len) {
+            (pool, 1..) if len <= LARGE_PAYLOAD => pool.alloc(),
+            _ => None,
         }
     }
 }

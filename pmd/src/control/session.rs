@@ -119,13 +119,18 @@ impl Handle {
         !self.condition.halted.load(Ordering::Relaxed) && !self.condition.owner.stopper.is_stopped()
     }
 
+    /// Why the device can no longer be used.
+    #[inline(always)]
+    pub(crate) fn end(&self) -> Option<&Error> {
+        self.condition
+            .ended
+            .get()
+            .inspect(|_| std::hint::cold_path())
+    }
+
     #[inline]
     pub(crate) fn check_usable(&self) -> Result<()> {
-        #[cold]
-        fn fail(error: &Error) -> Result<()> {
-            Err(error.clone())
-        }
-        self.condition.ended.get().map_or(Ok(()), fail)
+        self.end().cloned().map_or(Ok(()), Err)
     }
 
     /// Runs `call` with the control thread held off. It may block for seconds: never in `poll`.

@@ -13,10 +13,10 @@ use bnxt_driver::{Device, PdId, QpKind, QpSpec, Qpn, Receive};
 use super::keeper::SharedQueue;
 use super::mailbox::{Mailbox, Order};
 use super::places::Places;
-use super::qp::{End, IdleQp, QpState};
+use super::qp::{End, IdleQp, Keys, QpState};
 use super::record::Profile;
 use super::srq::IdleSrq;
-use super::{Common, Handle, IdleLane, Keeper};
+use super::{Common, Handle, IdleLane, Keeper, Succeeded};
 use crate::{Error, ErrorKind, Result};
 
 /// The bounds of a lane.
@@ -87,6 +87,7 @@ impl Keeper {
             mailbox,
             space: device.dma().id(),
             packets: 0,
+            succeeded: Succeeded::default(),
             winding_down: VecDeque::with_capacity(sizes.qps as usize),
             latest_due: 0,
         };
@@ -142,7 +143,7 @@ impl Keeper {
             ReceivePlan::Own(_) => None,
             ReceivePlan::Shared(srq) => Some(Receive::Shared(self.live_srq(srq)?.id)),
         };
-        let mut qp = allocate(device, plan).map_err(step(STEP))?;
+        let mut qp = allocate(device, plan, handle).map_err(step(STEP))?;
         let QpState { sq, rq, .. } = &*qp.state;
         let own = rq.as_ref().map(|rq| Receive::Own(rq.into()));
         let spec = QpSpec {
@@ -194,7 +195,7 @@ impl Keeper {
     }
 }
 
-fn allocate(device: &Device, plan: &QpPlan) -> Result<IdleQp, RingError> {
+fn allocate(device: &Device, plan: &QpPlan, handle: Handle) -> Result<IdleQp, RingError> {
     let (dma, format) = (device.dma(), device.format());
     let datagram = !matches!(plan.kind, QpKind::Connected { .. });
     let shape = SendShape {
@@ -215,9 +216,8 @@ fn allocate(device: &Device, plan: &QpPlan) -> Result<IdleQp, RingError> {
     };
     let end = End::default();
     Ok(IdleQp::new(QpState {
-        may_send: datagram,
+        keys: Keys::new(handle, datagram),
         datagram,
-        ending: false,
         sq,
         rq,
         srq,

@@ -30,7 +30,7 @@ mod wind_down;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bnxt_diag::{CompletionStatus, Direction, Probe};
+use bnxt_diag::{Class, CompletionStatus, Direction, Probe};
 use bnxt_dma::{Packet, SpaceId};
 use bnxt_driver::queues::{CompletionRing, Receipt, Ringer};
 
@@ -39,6 +39,7 @@ pub(crate) use keeper::{Ended, Keeper};
 use mailbox::Mailbox;
 pub(crate) use post::{Receiver, Refusal, Refused, Sender};
 use qp::Entry;
+use reap::Stop;
 use srq::Srq;
 
 /// Names a queue: its place in a table, under a serial number that the process does not repeat.
@@ -104,10 +105,18 @@ struct Common {
     space: SpaceId,
     /// The packets on all shelves.
     packets: usize,
+    succeeded: Succeeded,
     /// The QPs that have something left to do before they can go, each at most once.
     winding_down: VecDeque<Handle>,
     /// The latest point in the CQ that any of them waits for.
     latest_due: u64,
+}
+
+/// The work requests that have succeeded since the probe was last told.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Succeeded {
+    pub sends: usize,
+    pub receives: usize,
 }
 
 /// The polling half of a lane.
@@ -132,16 +141,54 @@ impl Lane {
         }
     }
 
-    /// Reaps up to `budget` CQEs into `sink`, then does a bounded share of winding QPs down.
+    /// Reaps CQEs into `sink`, and does a bounded share of winding QPs down. After `budget` CQEs it
+    /// stops at the CQ's next doorbell.
     ///
-    /// Returns how many CQEs and other things it dealt with: 0 means that the lane is idle.
+    /// Returns how many CQEs and other things it dealt with: 0 means that the lane is idle. The
+    /// probe hears of successes at the next [`publish`](Self::publish).
     #[inline(always)]
-    pub(crate) fn poll(&mut self, budget: usize, sink: &mut impl Sink) -> usize {
-        let mut work = self.reap(budget, sink);
+    pub(crate) fn poll(&mut self, budget: usize, mut sink: impl Sink) -> usize {
+        let mut work = 0;
+        if !self.common.mailbox.needs_attention()
+            && !self.common.probe.tracing().any_success()
+            && self.reap(budget, &mut work, &mut sink) != Stop::Unusual
+        {
+            return work;
+        }
+        self.poll_with_care(budget, work, sink)
+    }
+
+    /// Takes the sink by value, so that the common path can keep it in registers.
+    #[cold]
+    #[inline(never)]
+    fn poll_with_care(&mut self, budget: usize, mut work: usize, mut sink: impl Sink) -> usize {
+        work += sink.woken();
+        let traces_success = self.common.probe.tracing().any_success();
+        while work < budget
+            && (traces_success || self.reap(budget, &mut work, &mut sink) == Stop::Unusual)
+            && let Some(cqe) = self.common.cq.peek()
+        {
+            self.reap_unusual(cqe, &mut sink);
+            work += 1;
+        }
         if self.common.mailbox.needs_attention() {
-            work += self.attend(sink);
+            work += self.attend(&mut sink);
         }
         work
+    }
+
+    /// Adds the latest successes to the probe's counts, and returns them.
+    #[inline]
+    pub(crate) fn publish(&mut self) -> Succeeded {
+        let common = &mut self.common;
+        let succeeded @ Succeeded { sends, receives } = std::mem::take(&mut common.succeeded);
+        common
+            .probe
+            .completed(Direction::Send, Class::Success, sends as u64);
+        common
+            .probe
+            .completed(Direction::Receive, Class::Success, receives as u64);
+        succeeded
     }
 
     /// How many pool buffers the card holds.
@@ -161,6 +208,7 @@ impl Lane {
 impl Drop for Lane {
     fn drop(&mut self) {
         self.attend(&mut Discard);
+        self.publish();
     }
 }
 

@@ -4,7 +4,7 @@ use bnxt_dma::{Packet, Pool, Shelf};
 use bnxt_driver::queues::{Position, ReceiveRing, Request, Segment, SendRing};
 use bnxt_hsi::wqe::flags::SIGNAL;
 
-use super::qp::{Entry, ReceiveNote, SendNote};
+use super::qp::{Entry, ReceiveNote, SendNote, fill};
 use super::srq::Srq;
 use super::{Common, Handle, Lane};
 
@@ -24,17 +24,24 @@ pub(crate) enum Refusal {
 pub(crate) struct Refused(pub Packet, pub Refusal);
 
 impl Lane {
-    /// Opens a batch of sends, unless the QP is not connected yet, is winding down or is gone.
+    /// Makes sure that queues which the keeper has made, connected or stopped since the last poll
+    /// are known as such.
     #[inline(always)]
-    pub(crate) fn sender(&mut self, qp: Handle) -> Option<Sender<'_>> {
-        // A keeper's order may be newer than the last poll.
+    pub(crate) fn catch_up(&mut self) -> &mut Self {
         if self.common.mailbox.needs_attention() {
             self.take_orders();
         }
-        let qp = Entry::find(&mut self.qps, qp).filter(|qp| qp.state.may_send)?;
+        self
+    }
+
+    /// Opens a batch of sends, unless the QP is not connected yet, is winding down or is gone.
+    #[inline(always)]
+    pub(crate) fn sender(&mut self, qp: Handle) -> Option<Sender<'_>> {
+        let qp = Entry::find_for(&mut self.qps, qp, |keys| keys.send)?;
         Some(Sender {
             datagram: qp.state.datagram,
             first: qp.state.sq.posted(),
+            last: None,
             ring: &mut qp.state.sq,
             shelf: &mut qp.sends,
             common: &mut self.common,
@@ -44,10 +51,7 @@ impl Lane {
     /// Opens a batch of receives, unless the QP has no queue of its own, is winding down or is gone.
     #[inline(always)]
     pub(crate) fn receiver(&mut self, qp: Handle) -> Option<Receiver<'_>> {
-        if self.common.mailbox.needs_attention() {
-            self.take_orders();
-        }
-        let qp = Entry::find(&mut self.qps, qp).filter(|qp| !qp.state.ending)?;
+        let qp = Entry::find_for(&mut self.qps, qp, |keys| keys.receive)?;
         let queue = Queue::Own(qp.state.rq.as_mut()?, &mut qp.receives);
         Some(Receiver::new(queue, &mut self.common, qp.state.datagram))
     }
@@ -55,9 +59,6 @@ impl Lane {
     /// Opens a batch of receives on an SRQ, unless it is gone.
     #[inline(always)]
     pub(crate) fn shared_receiver(&mut self, srq: Handle) -> Option<Receiver<'_>> {
-        if self.common.mailbox.needs_attention() {
-            self.take_orders();
-        }
         let srq = Srq::find(&mut self.srqs, srq).filter(|_| self.shut.is_none())?;
         Some(Receiver::new(Queue::Shared(srq), &mut self.common, false))
     }
@@ -73,6 +74,7 @@ pub(crate) struct Sender<'lane> {
     common: &'lane mut Common,
     /// The number of the first request.
     first: u32,
+    last: Option<Position>,
     datagram: bool,
 }
 
@@ -104,13 +106,13 @@ impl Sender<'_> {
     /// Ends the batch without ringing. [`resume`](Self::resume) must follow, on a later sender.
     #[inline(always)]
     pub(crate) fn pause(mut self) {
-        self.first = self.ring.posted();
+        self.last = None;
     }
 
     /// Rings for paused batches, of which one had a request and none has been rung since.
     #[inline(always)]
     pub(crate) fn resume(mut self) {
-        self.first = self.ring.posted().wrapping_sub(1);
+        self.last = Some(self.shelf.note(self.ring.posted().wrapping_sub(1)).wqe);
     }
 
     /// Posts a request on the packet's window.
@@ -129,7 +131,13 @@ impl Sender<'_> {
         }
         let data = Segment::at(packet.iova(), packet.len() as u32);
         self.common.packets += 1;
-        self.write(request, id, Some(packet), |ring| ring.post(request, data));
+        self.write(
+            request,
+            id,
+            Some(packet),
+            #[inline(always)]
+            |ring| ring.post(request, data),
+        );
         Ok(())
     }
 
@@ -144,7 +152,13 @@ impl Sender<'_> {
         if self.room() == 0 {
             return Err(Refusal::Full);
         }
-        self.write(request, id, None, |ring| ring.post(request, data));
+        self.write(
+            request,
+            id,
+            None,
+            #[inline(always)]
+            |ring| ring.post(request, data),
+        );
         Ok(())
     }
 
@@ -162,7 +176,13 @@ impl Sender<'_> {
         if self.room() == 0 {
             return Err(Refusal::Full);
         }
-        self.write(request, id, None, |ring| ring.post_inline(request, data));
+        self.write(
+            request,
+            id,
+            None,
+            #[inline(always)]
+            |ring| ring.post_inline(request, data),
+        );
         Ok(())
     }
 
@@ -176,7 +196,10 @@ impl Sender<'_> {
     ) {
         let slot = self.shelf.slot(self.ring.posted());
         let wqe = post(self.ring);
-        slot.put(packet);
+        if packet.is_some() {
+            slot.put(packet);
+        }
+        self.last = Some(wqe);
         slot.note = SendNote {
             id,
             wqe,
@@ -189,9 +212,8 @@ impl Sender<'_> {
 impl Drop for Sender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.count() > 0 {
-            self.ring
-                .signal(self.shelf.note(self.ring.posted().wrapping_sub(1)).wqe);
+        if let Some(last) = self.last {
+            self.ring.signal(last);
             self.ring.ring(&mut self.common.ringer);
         }
     }
@@ -291,10 +313,7 @@ impl<'lane> Receiver<'lane> {
     fn write(&mut self, buffer: Segment, id: u64, packet: Option<Packet>) {
         match &mut self.queue {
             Queue::Own(ring, shelf) => {
-                let slot = shelf.slot(ring.posted());
-                slot.put(packet);
-                slot.note.id = id;
-                slot.note.length_bound = buffer.len.saturating_add(1);
+                fill(shelf.slot(ring.posted()), buffer, id, packet);
                 ring.post(buffer);
             }
             Queue::Shared(srq) => srq.post(buffer, id, packet),

@@ -1,8 +1,8 @@
 //! A QP as its core holds it.
 
 use bnxt_diag::CompletionStatus;
-use bnxt_dma::{EmptyShelf, Shelf};
-use bnxt_driver::queues::{Cqe, Position, ReceiveRing, SendRing, Snapshot, WqeCopy};
+use bnxt_dma::{EmptyShelf, Packet, Shelf, Slot};
+use bnxt_driver::queues::{Cqe, Position, ReceiveRing, Segment, SendRing, Snapshot, WqeCopy};
 
 use super::Handle;
 
@@ -27,8 +27,19 @@ pub(super) struct ReceiveNote {
     pub next_free: u32,
 }
 
+/// Puts a receive of less than 4 GiB in a vacant slot.
+#[inline(always)]
+pub(super) fn fill(slot: &mut Slot<ReceiveNote>, buffer: Segment, id: u64, packet: Option<Packet>) {
+    if packet.is_some() {
+        slot.put(packet);
+    }
+    slot.note.id = id;
+    slot.note.length_bound = buffer.len + 1;
+}
+
 /// One place in a lane's table.
 #[derive(Debug, Default)]
+#[repr(align(128))]
 pub(super) struct Entry {
     /// Stays when the QP has gone, to tell its last CQEs from forged ones.
     pub handle: u64,
@@ -56,10 +67,8 @@ pub(super) struct IdleQp {
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub(super) struct QpState {
-    pub may_send: bool,
+    pub keys: Keys,
     pub datagram: bool,
-    /// Whether it has begun to wind down.
-    pub ending: bool,
     pub sq: SendRing,
     pub rq: Option<ReceiveRing>,
     pub srq: Option<Handle>,
@@ -67,9 +76,37 @@ pub(super) struct QpState {
     pub end: End,
 }
 
+/// A QP's handle, once for each use that it is fit for, and otherwise [`Keys::NONE`]. So one
+/// comparison checks both a handle and its use.
+#[derive(Debug)]
+pub(super) struct Keys {
+    pub any: u64,
+    pub send: u64,
+    pub receive: u64,
+    /// For the arrival of an RC message, and of a datagram. A message that arrives before the core
+    /// knows of the connection is unusual, and so makes it catch up before anyone replies.
+    pub arrival: [u64; 2],
+}
+
+impl Keys {
+    /// Its index is in no table.
+    pub(super) const NONE: u64 = u64::MAX;
+
+    pub(super) fn new(Handle(handle): Handle, datagram: bool) -> Self {
+        let when = |is_fit| if is_fit { handle } else { Self::NONE };
+        Self {
+            any: handle,
+            send: when(datagram),
+            receive: handle,
+            arrival: [Self::NONE, when(datagram)],
+        }
+    }
+}
+
 /// How far a QP has wound down, and why.
 #[derive(Debug, Default)]
 pub(super) struct End {
+    pub begun: bool,
     /// Whether it is in the lane's list of QPs with something left to do.
     pub listed: bool,
     /// Once the lane has consumed this many CQEs, it has seen all that were written before.
@@ -102,8 +139,20 @@ impl Entry {
     /// The QP that `handle` names in `table`, if it is still there.
     #[inline(always)]
     pub(super) fn find(table: &mut [Self], handle: Handle) -> Option<&mut Qp> {
-        let entry = table.get_mut(handle.index())?;
-        entry.qp.as_mut().filter(|_| entry.handle == handle.0)
+        Self::find_for(table, handle, |keys| keys.any)
+    }
+
+    /// As [`find`](Self::find), if the QP is fit for the use that `key` picks.
+    #[inline(always)]
+    pub(super) fn find_for(
+        table: &mut [Self],
+        handle: Handle,
+        key: impl Fn(&Keys) -> u64,
+    ) -> Option<&mut Qp> {
+        match &mut table.get_mut(handle.index())?.qp {
+            Some(qp) if key(&qp.state.keys) == handle.0 => Some(qp),
+            _ => None,
+        }
     }
 }
 

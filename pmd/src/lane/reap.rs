@@ -3,76 +3,118 @@
 //! Each CQE is a private copy, and is checked in full before anything changes. One that fails a
 //! check is left for [`Lane::reap_unusual`].
 
-use bnxt_diag::{Class, Direction};
 use bnxt_dma::{Packet, Shelf};
-use bnxt_driver::queues::{Completion, Cqe, ReceiveRing};
-use bnxt_hsi::cqe::{STATUS_OK, kind, receive_flags};
+use bnxt_driver::queues::{Cqe, Head, ReceiveRing, Shape};
 
 use super::qp::{Entry, Qp, ReceiveNote};
 use super::srq::Srq;
 use super::{Common, Handle, Lane, Sink};
 
+/// Why reaping stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// The CQ is empty, or the budget is spent.
+    Done,
+    /// The next CQE needs a closer look.
+    Unusual,
+}
+
+/// The head of the next CQE, or a reason to stop.
+type Next = Result<Head, Stop>;
+
+/// How far one poll has come.
+struct Progress<'a> {
+    budget: usize,
+    work: &'a mut usize,
+}
+
 impl Lane {
-    /// Returns how many CQEs it consumed.
+    /// Adds the CQEs that it consumes to `work`.
     #[inline(always)]
-    pub(super) fn reap(&mut self, budget: usize, sink: &mut impl Sink) -> usize {
-        let mut left = budget;
-        while left > 0 {
-            let Some(cqe) = self.common.cq.peek() else {
-                break;
+    pub(super) fn reap(&mut self, budget: usize, work: &mut usize, sink: &mut impl Sink) -> Stop {
+        let progress = &mut Progress { budget, work };
+        let mut head = self.common.cq.head();
+        loop {
+            let next = if !head.is_written() {
+                Err(Stop::Done)
+            } else if head.is(Shape::message(false, false)) {
+                self.reap_messages::<false, false>(head, progress, sink)
+            } else if head.is(Shape::SENT) {
+                self.reap_sends(head, progress, sink)
+            } else if head.is(Shape::message(true, false)) {
+                self.reap_messages::<true, false>(head, progress, sink)
+            } else if head.is(Shape::message(false, true)) {
+                self.reap_messages::<false, true>(head, progress, sink)
+            } else if head.is(Shape::message(true, true)) {
+                self.reap_messages::<true, true>(head, progress, sink)
+            } else {
+                Err(Stop::Unusual)
             };
-            let consumed = match cqe.kind() {
-                kind::REQUEST => self.reap_sends(&cqe, sink),
-                kind::RECEIVE_RC => self.reap_receives::<false>(cqe, left, sink),
-                kind::RECEIVE_UD => self.reap_receives::<true>(cqe, left, sink),
-                _ => None,
-            };
-            left -= consumed.unwrap_or_else(|| self.reap_unusual(cqe, sink));
+            match next {
+                Ok(next) => head = next,
+                Err(stop) => return stop,
+            }
         }
-        budget - left
     }
 
     #[inline(always)]
-    fn reap_sends(&mut self, cqe: &Cqe, sink: &mut impl Sink) -> Option<usize> {
-        let Completion::Sent {
-            handle,
-            consumer,
-            status: STATUS_OK,
-        } = cqe.parse()
-        else {
-            return None;
+    fn reap_sends(&mut self, head: Head, progress: &mut Progress, sink: &mut impl Sink) -> Next {
+        let request = self.common.cq.read::<2>(head).request();
+        let handle = Handle(request.qp_handle.get());
+        let qp = expected(Entry::find(&mut self.qps, handle))?;
+        let Some(count) = qp.state.sq.count_before(request.sq_consumer.get()) else {
+            return Err(Stop::Unusual);
         };
-        let qp = Entry::find(&mut self.qps, Handle(handle))?;
-        let count = qp.state.sq.count_before(consumer)?;
-        self.common.complete_sends(Handle(handle), qp, count, sink);
-        self.common.advance();
-        Some(1)
+        self.common.complete_sends(handle, qp, count, sink);
+        self.common.next(progress)
     }
 
-    /// Consumes a run of receives on one QP, which is looked up once.
+    /// Consumes a run of messages on one QP, which is looked up once.
     #[inline(always)]
-    fn reap_receives<const DATAGRAM: bool>(
+    fn reap_messages<const DATAGRAM: bool, const SHARED: bool>(
         &mut self,
-        first: Cqe,
-        budget: usize,
+        head: Head,
+        progress: &mut Progress,
         sink: &mut impl Sink,
-    ) -> Option<usize> {
+    ) -> Next {
+        let Self {
+            common, qps, srqs, ..
+        } = self;
+        let first = common.read_message::<DATAGRAM>(head);
         let handle = Handle(first.receipt(DATAGRAM).handle);
-        let qp = Entry::find(&mut self.qps, handle).filter(|qp| qp.state.datagram == DATAGRAM)?;
-        let count = match &mut qp.state.rq {
-            Some(ring) => {
-                let complete = |tag, length| complete_own(ring, &mut qp.receives, tag, length);
-                self.common
-                    .run::<DATAGRAM, 0>(first, budget, complete, sink)
-            }
-            None => {
-                let srq = Srq::find(&mut self.srqs, qp.state.srq?)?;
-                let complete = |tag, length| srq.complete(tag, length);
-                self.common
-                    .run::<DATAGRAM, { receive_flags::SRQ }>(first, budget, complete, sink)
-            }
-        };
-        (count > 0).then_some(count)
+        let qp = expected(Entry::find_for(qps, handle, |keys| {
+            keys.arrival[usize::from(DATAGRAM)]
+        }))?;
+        if SHARED {
+            let srq = expected(Srq::find(srqs, expected(qp.state.srq)?))?;
+            common.run::<DATAGRAM, SHARED>(
+                first,
+                progress,
+                sink,
+                #[inline(always)]
+                |tag, length| srq.complete(tag, length),
+            )
+        } else {
+            let (ring, shelf) = (expected(qp.state.rq.as_mut())?, &mut qp.receives);
+            common.run::<DATAGRAM, SHARED>(
+                first,
+                progress,
+                sink,
+                #[inline(always)]
+                |tag, length| complete_own(ring, shelf, tag, length),
+            )
+        }
+    }
+}
+
+#[inline(always)]
+fn expected<T>(value: Option<T>) -> Result<T, Stop> {
+    match value {
+        Some(value) => Ok(value),
+        None => {
+            std::hint::cold_path();
+            Err(Stop::Unusual)
+        }
     }
 }
 
@@ -84,8 +126,11 @@ pub(super) fn complete_own(
     tag: u32,
     length: u32,
 ) -> Option<(u64, Option<Packet>)> {
-    let slot = shelf.slot(ring.oldest());
-    if tag != ring.next_tag() || length >= slot.note.length_bound {
+    if tag != ring.next_tag() {
+        return None;
+    }
+    let slot = shelf.slot(tag);
+    if length >= slot.note.length_bound {
         return None;
     }
     slot.note.length_bound = 0;
@@ -94,63 +139,68 @@ pub(super) fn complete_own(
 }
 
 impl Common {
+    /// Consumes a CQE. The budget is looked at only where the CQ rings anyway.
     #[inline(always)]
-    pub(super) fn advance(&mut self) {
-        self.cq.advance(&mut self.ringer);
+    fn next(&mut self, progress: &mut Progress) -> Next {
+        *progress.work += 1;
+        if self.cq.advance(&mut self.ringer) && *progress.work >= progress.budget {
+            return Err(Stop::Done);
+        }
+        Ok(self.cq.head())
     }
 
-    /// Delivers `cqe` and its successors for as long as they are plain messages for the same QP.
+    /// Only a datagram's CQE has anything for us in its third word.
     #[inline(always)]
-    fn run<const DATAGRAM: bool, const SRQ_FLAG: u16>(
+    fn read_message<const DATAGRAM: bool>(&self, head: Head) -> Cqe {
+        if DATAGRAM {
+            self.cq.read::<3>(head)
+        } else {
+            self.cq.read::<2>(head)
+        }
+    }
+
+    /// Delivers `cqe` and its successors for as long as they are messages for the same QP.
+    #[inline(always)]
+    fn run<const DATAGRAM: bool, const SHARED: bool>(
         &mut self,
         mut cqe: Cqe,
-        budget: usize,
-        mut complete: impl FnMut(u32, u32) -> Option<(u64, Option<Packet>)>,
+        progress: &mut Progress,
         sink: &mut impl Sink,
-    ) -> usize {
+        mut complete: impl FnMut(u32, u32) -> Option<(u64, Option<Packet>)>,
+    ) -> Next {
         let handle = cqe.receipt(DATAGRAM).handle;
-        let mut count = 0;
-        while cqe.is_message::<DATAGRAM, SRQ_FLAG>() {
+        loop {
             let receipt = cqe.receipt(DATAGRAM);
-            if receipt.handle != handle {
-                break;
-            }
-            let Some((id, packet)) = complete(receipt.tag, receipt.length) else {
-                break;
-            };
-            self.advance();
-            count += 1;
-            let packet = self.unshelve(packet, receipt.length);
+            let (id, packet) = expected(complete(receipt.tag, receipt.length))?;
+            let packet = self.count_receive(packet, receipt.length);
             sink.received(Handle(handle), id, &receipt, packet);
-            match self.cq.peek() {
-                Some(next) if count < budget => cqe = next,
-                _ => break,
+            let head = self.next(progress)?;
+            if !head.is(Shape::message(DATAGRAM, SHARED)) {
+                return Ok(head);
+            }
+            cqe = self.read_message::<DATAGRAM>(head);
+            if cqe.receipt(DATAGRAM).handle != handle {
+                return Ok(head);
             }
         }
-        self.count_receives(self.cq.consumed() - count as u64, count);
-        count
     }
 
-    /// Gives a packet the length of its message, which has been checked against its buffer.
+    /// Counts a receive that has succeeded, and gives its packet the message's length.
     #[inline(always)]
-    pub(super) fn unshelve(&mut self, packet: Option<Packet>, length: u32) -> Option<Packet> {
-        let mut packet = packet?;
-        self.packets -= 1;
-        packet.set_len_clamped(length as usize);
-        Some(packet)
-    }
-
-    /// Counts and traces `count` CQEs, from number `first` on, as receives.
-    #[inline(always)]
-    pub(super) fn count_receives(&self, first: u64, count: usize) {
-        self.probe
-            .completed(Direction::Receive, Class::Success, count as u64);
-        if self.probe.tracing().any_success() {
-            self.trace(Direction::Receive, first, count);
+    pub(super) fn count_receive(
+        &mut self,
+        mut packet: Option<Packet>,
+        length: u32,
+    ) -> Option<Packet> {
+        self.succeeded.receives += 1;
+        if let Some(packet) = &mut packet {
+            self.packets -= 1;
+            packet.set_len_clamped(length as usize);
         }
+        packet
     }
 
-    /// Ends the QP's `count` oldest sends, which the current CQE says have succeeded.
+    /// Ends the QP's `count` oldest sends, which have succeeded.
     #[inline(always)]
     pub(super) fn complete_sends(
         &mut self,
@@ -159,29 +209,19 @@ impl Common {
         count: u32,
         sink: &mut impl Sink,
     ) {
-        self.probe
-            .completed(Direction::Send, Class::Success, count.into());
-        if self.probe.tracing().any_success() {
-            self.trace(Direction::Send, self.cq.consumed(), 1);
-        }
-        let ring = &mut qp.state.sq;
+        let mut number = qp.state.sq.oldest();
+        qp.state.sq.retire(count);
+        self.succeeded.sends += count as usize;
         for _ in 0..count {
-            let slot = qp.sends.slot(ring.oldest());
-            ring.retire(1);
+            let slot = qp.sends.slot(number);
+            number = number.wrapping_add(1);
             let packet = slot.take();
-            self.packets -= usize::from(packet.is_some());
+            if packet.is_some() {
+                self.packets -= 1;
+            }
             if slot.note.signalled {
                 sink.sent(handle, slot.note.id, slot.note.kind, packet);
             }
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn trace(&self, direction: Direction, first: u64, count: usize) {
-        for completion in (first..).take(count) {
-            self.probe
-                .trace_success(direction, self.cq.id(), completion);
         }
     }
 }

@@ -4,7 +4,7 @@ use bnxt_dma::{EmptyShelf, Packet, Shelf};
 use bnxt_driver::queues::{Segment, SharedReceiveRing, Snapshot};
 
 use super::Handle;
-use super::qp::ReceiveNote;
+use super::qp::{ReceiveNote, fill};
 
 /// An SRQ that holds no packet, on its way to or from its core.
 #[derive(Debug)]
@@ -70,9 +70,7 @@ impl Srq {
     pub(super) fn post(&mut self, buffer: Segment, id: u64, packet: Option<Packet>) {
         let tag = self.free;
         let slot = self.shelf.slot(tag);
-        slot.put(packet);
-        slot.note.id = id;
-        slot.note.length_bound = buffer.len.saturating_add(1);
+        fill(slot, buffer, id, packet);
         self.free = slot.note.next_free;
         self.room -= 1;
         self.ring.post(tag, buffer);

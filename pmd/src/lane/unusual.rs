@@ -1,4 +1,4 @@
-//! The flush and error paths, and CQEs that make no sense.
+//! The flush and error paths, CQEs that make no sense, and successes while they are traced.
 
 use bnxt_diag::{Class, CompletionStatus, Direction, DropReason, Failure};
 use bnxt_driver::queues::{Completion, Cqe, Receipt, WqeCopy};
@@ -19,10 +19,10 @@ const NO_SUCH_RECEIVE: Objection =
 const WRONG_QUEUE: Objection = "the card completed a receive of a kind that this QP does not have";
 
 impl Lane {
-    /// Consumes the next CQE, whatever it holds. Returns 1.
+    /// Consumes the next CQE, whatever it holds.
     #[cold]
     #[inline(never)]
-    pub(super) fn reap_unusual(&mut self, cqe: Cqe, sink: &mut impl Sink) -> usize {
+    pub(super) fn reap_unusual(&mut self, cqe: Cqe, sink: &mut impl Sink) {
         // The QP may be newer than the last poll.
         self.take_orders();
         let completion = cqe.parse();
@@ -50,8 +50,7 @@ impl Lane {
         if let Err(objection) = outcome {
             self.refuse(handle, objection, cqe);
         }
-        self.common.advance();
-        1
+        self.common.cq.advance(&mut self.common.ringer);
     }
 
     /// Counts a CQE that matches no work request. A QP that it names can no longer be trusted to
@@ -110,6 +109,7 @@ impl Lane {
         }
         if vendor_status == STATUS_OK {
             let count = ring.count_before(consumer).ok_or(NO_SUCH_SEND)?;
+            self.common.trace_success(Direction::Send);
             self.common.complete_sends(handle, qp, count, sink);
             return Ok(());
         }
@@ -170,12 +170,13 @@ impl Lane {
             }
         };
         let (id, packet) = ended.ok_or(NO_SUCH_RECEIVE)?;
-        let packet = self.common.unshelve(packet, length);
         if receipt.status == STATUS_OK {
-            self.common.count_receives(self.common.cq.consumed(), 1);
+            self.common.trace_success(Direction::Receive);
+            let packet = self.common.count_receive(packet, length);
             sink.received(handle, id, receipt, packet);
             return Ok(());
         }
+        self.common.packets -= usize::from(packet.is_some());
         self.blame(handle, status, receipt.status, cqe, wqe, None);
         let state = Entry::find(&mut self.qps, handle).map(|qp| &mut qp.state);
         let qpn = state.map_or(0, |state| {
@@ -220,6 +221,11 @@ impl Failed {
 }
 
 impl Common {
+    fn trace_success(&self, direction: Direction) {
+        self.probe
+            .trace_success(direction, self.cq.id(), self.cq.consumed());
+    }
+
     /// Ends the oldest send without success. Its packet stays shelved until the QP has stopped.
     pub(super) fn fail_send(
         &mut self,

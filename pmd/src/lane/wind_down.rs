@@ -4,7 +4,7 @@ use bnxt_diag::CompletionStatus;
 use bnxt_hsi::cqe::{receive_status, request_status};
 
 use super::mailbox::{Order, Report};
-use super::qp::{Entry, Qp};
+use super::qp::{Entry, Keys, Qp};
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink};
 
@@ -64,7 +64,8 @@ impl Lane {
                 Order::Connect { qp, psn, mtu } => {
                     if let Some(qp) = Entry::find(&mut self.qps, qp) {
                         qp.state.sq.connect(psn, mtu);
-                        qp.state.may_send = !qp.state.ending;
+                        let keys = &mut qp.state.keys;
+                        (keys.send, keys.arrival[0]) = (keys.receive, keys.any);
                     }
                 }
                 Order::Stopped {
@@ -105,8 +106,8 @@ impl Lane {
             return;
         };
         let common = &mut self.common;
-        if !state.ending {
-            (state.ending, state.may_send) = (true, false);
+        if !std::mem::replace(&mut state.end.begun, true) {
+            (state.keys.send, state.keys.receive) = (Keys::NONE, Keys::NONE);
             let oldest = (state.sq.outstanding() > 0).then(|| sends.note(state.sq.oldest()).wqe);
             let receives = match (&state.rq, state.srq) {
                 (Some(rq), _) => Some(rq.snapshot()),

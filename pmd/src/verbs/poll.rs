@@ -12,15 +12,54 @@ use super::{Completion, Operation, QueuePair, Source, Status};
 use crate::lane::{Failed, Handle, Lane, Sink};
 use crate::{Core, Packet, Result};
 
-/// The most CQEs that one poll takes.
+/// After this many CQEs a poll ends soon.
 const POLL_BUDGET: usize = 64;
 
 /// What a core has once it has made a queue.
 #[derive(Debug)]
 pub(crate) struct Verbs {
-    pub lane: Lane,
-    pub(super) notices: Arc<ArrayQueue<Notice>>,
+    pub(super) lane: Lane,
+    pub(super) local: Local,
     pub(super) path_mtu: usize,
+}
+
+/// What is not the lane's.
+#[derive(Debug)]
+pub(super) struct Local {
+    pub notices: Arc<ArrayQueue<Notice>>,
+    pub traffic: Traffic,
+}
+
+/// What the probe has not been told yet.
+#[derive(Debug, Default)]
+pub(super) struct Traffic {
+    pub sent: u64,
+    pub sent_bytes: u64,
+    received_bytes: u64,
+}
+
+impl Verbs {
+    /// Brings the counters up to date. Returns how many pool buffers the card holds.
+    pub(crate) fn publish(&mut self) -> usize {
+        let (traffic, succeeded) = (std::mem::take(&mut self.local.traffic), self.lane.publish());
+        let probe = self.lane.probe();
+        probe.add(Counter::TxPackets, traffic.sent);
+        probe.add(Counter::TxBytes, traffic.sent_bytes);
+        probe.add(Counter::RxPackets, succeeded.receives as u64);
+        probe.add(Counter::RxBytes, traffic.received_bytes);
+        self.lane.posted_packets()
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, handle: impl FnMut(Completion)) -> usize {
+        self.lane.poll(
+            POLL_BUDGET,
+            Delivery {
+                handle,
+                local: &mut self.local,
+            },
+        )
+    }
 }
 
 impl Core {
@@ -28,32 +67,47 @@ impl Core {
     /// queue pairs. Those wait until this is called.
     ///
     /// If the device has been lost, all outstanding work is flushed before the error is returned.
+    ///
+    /// Mark a closure `#[inline(always)]`, and the parts of a completion that it ignores are never
+    /// computed.
     #[inline(always)]
-    pub fn poll_with(&mut self, mut handle: impl FnMut(Completion)) -> Result<usize> {
-        let polled = self.poll();
-        let Some(Verbs { lane, notices, .. }) = &mut self.verbs else {
-            return polled;
-        };
-        let mut sink = Delivery {
-            handle: &mut handle,
-            notices,
-            messages: 0,
-            bytes: 0,
-        };
-        let reaped = lane.poll(POLL_BUDGET, &mut sink);
-        if sink.messages > 0 {
-            lane.probe().add(Counter::RxPackets, sink.messages);
-            lane.probe().add(Counter::RxBytes, sink.bytes);
+    pub fn poll_with(&mut self, handle: impl FnMut(Completion)) -> Result<usize> {
+        if let Some(error) = self.control.end() {
+            let error = error.clone();
+            self.poll_after_end(handle);
+            return Err(error);
         }
-        Ok(polled? + reaped)
+        let mut work = self.poll_link();
+        if let Some(verbs) = &mut self.verbs {
+            work += verbs.poll(handle);
+        }
+        if work == 0 || self.count_busy_poll() {
+            self.publish();
+        }
+        Ok(work)
+    }
+
+    /// True once in 256 calls: so often, a busy core brings its counters up to date.
+    #[inline(always)]
+    fn count_busy_poll(&mut self) -> bool {
+        self.busy_polls = self.busy_polls.wrapping_add(1);
+        self.busy_polls == 0
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_after_end(&mut self, mut handle: impl FnMut(Completion)) {
+        self.poll_link();
+        if let Some(verbs) = &mut self.verbs {
+            verbs.poll(&mut handle as &mut dyn FnMut(Completion));
+        }
+        self.publish();
     }
 }
 
 struct Delivery<'a, F> {
-    handle: &'a mut F,
-    notices: &'a Arc<ArrayQueue<Notice>>,
-    messages: u64,
-    bytes: u64,
+    handle: F,
+    local: &'a mut Local,
 }
 
 impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
@@ -87,8 +141,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         } else if receipt.flags & receive_flags::RDMA_WRITE != 0 {
             operation = Operation::Write;
         }
-        self.messages += 1;
-        self.bytes += len as u64;
+        self.local.traffic.received_bytes += len as u64;
         let (qp, immediate, packet) = (QueuePair(qp), receipt.immediate, packet.map(Packet));
         (self.handle)(Completion::Received {
             qp,
@@ -120,8 +173,8 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
     }
 
     fn woken(&mut self) -> usize {
-        let waiting = self.notices.len();
-        for notice in (0..waiting).map_while(|_| self.notices.pop()) {
+        let waiting = self.local.notices.len();
+        for notice in (0..waiting).map_while(|_| self.local.notices.pop()) {
             (self.handle)(match notice {
                 Notice::Incoming(request) => Completion::Incoming { request },
                 Notice::Connected(qp, data) => Completion::Connected { qp, data },

@@ -1,13 +1,14 @@
 //! Posting to a receive queue.
 
 use std::fmt;
+use std::rc::Rc;
 
 use bnxt_hsi::cqe::GRH_SIZE;
 
 use super::request::Reason;
 use super::{QueuePair, Rejected, SharedQueue, Slice};
 use crate::lane::{Receiver, Refused};
-use crate::pools::{HEADROOM, Pools, SMALL_PAYLOAD};
+use crate::pools::{HEADROOM, Pools};
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
 /// A batch of buffers for one receive queue. Dropping it hands them to the card, with one doorbell.
@@ -17,7 +18,7 @@ use crate::{Core, Error, ErrorKind, Packet, Result};
 /// capacity, and any other buffer must allow for them.
 pub struct Receives<'core> {
     receiver: Receiver<'core>,
-    pools: &'core Pools,
+    pools: &'core Rc<Pools>,
 }
 
 impl Core {
@@ -48,11 +49,11 @@ impl Core {
     }
 }
 
-#[cold]
+#[inline(always)]
 fn cannot_receive() -> Error {
     let message = "posting a receive: the queue has closed or is another core's, or the QP takes \
                    its buffers from a shared queue";
-    Error::new(ErrorKind::Connection, message)
+    Error::fixed(ErrorKind::Connection, message)
 }
 
 impl Receives<'_> {
@@ -67,17 +68,13 @@ impl Receives<'_> {
     /// Returns how many the queue had room for and the pool had free. Their id is 0.
     #[inline(always)]
     pub fn fill(&mut self, count: usize, capacity: usize) -> usize {
-        let pool = if capacity <= SMALL_PAYLOAD {
-            &self.pools.small
-        } else {
-            &self.pools.large
-        };
+        let (pool, spare) = self.pools.spare(capacity);
         let header = if self.receiver.is_datagram() {
             GRH_SIZE
         } else {
             0
         };
-        let count = count.try_into().unwrap_or(u32::MAX);
+        let count = count.min(spare) as u32;
         self.receiver.fill(
             pool,
             HEADROOM - header,

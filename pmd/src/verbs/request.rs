@@ -123,30 +123,37 @@ pub(super) enum Reason {
 }
 
 impl From<Reason> for Error {
-    #[cold]
+    #[inline(always)]
     fn from(reason: Reason) -> Self {
-        Self::invalid(match reason {
-            Reason::Refused(Refusal::Full) => {
-                let message = "posting: the queue is full. Poll for completions, or make it deeper";
-                return Self::new(ErrorKind::Exhausted, message);
-            }
-            Reason::Refused(Refusal::Foreign) => {
-                "posting: the packet belongs to another NIC. Copy it into one of this core's"
-            }
-            Reason::Refused(Refusal::TooLong) => {
-                "posting: the data is too long to go inline. Raise `QpOptions::inline`, or post a packet"
-            }
-            Reason::WrongService => {
-                "posting: a datagram QP takes only `Request::send_to`, and a reliable one takes all but that"
-            }
-            Reason::OverMtu => {
-                "posting: a datagram cannot be longer than the path MTU, which `Core::endpoint` gives"
-            }
-            Reason::AtomicLength => "posting: an atomic needs exactly 8 bytes for the old value",
-            Reason::CannotCarry => {
-                "posting: a read or an atomic cannot be inline, or have an immediate"
-            }
-        })
+        std::hint::cold_path();
+        Self::fixed(
+            ErrorKind::InvalidInput,
+            match reason {
+                Reason::Refused(Refusal::Full) => {
+                    let message =
+                        "posting: the queue is full. Poll for completions, or make it deeper";
+                    return Self::fixed(ErrorKind::Exhausted, message);
+                }
+                Reason::Refused(Refusal::Foreign) => {
+                    "posting: the packet belongs to another NIC. Copy it into one of this core's"
+                }
+                Reason::Refused(Refusal::TooLong) => {
+                    "posting: the data is too long to go inline. Raise `QpOptions::inline`, or post a packet"
+                }
+                Reason::WrongService => {
+                    "posting: a datagram QP takes only `Request::send_to`, and a reliable one takes all but that"
+                }
+                Reason::OverMtu => {
+                    "posting: a datagram cannot be longer than the path MTU, which `Core::endpoint` gives"
+                }
+                Reason::AtomicLength => {
+                    "posting: an atomic needs exactly 8 bytes for the old value"
+                }
+                Reason::CannotCarry => {
+                    "posting: a read or an atomic cannot be inline, or have an immediate"
+                }
+            },
+        )
     }
 }
 

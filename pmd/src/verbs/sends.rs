@@ -1,10 +1,11 @@
 //! Posting to a send queue.
 
 use std::fmt;
+use std::rc::Rc;
 
-use bnxt_diag::Counter;
 use bnxt_driver::queues::Operation;
 
+use super::poll::Traffic;
 use super::request::Reason;
 use super::{QueuePair, Rejected, Request, Slice};
 use crate::lane::Sender;
@@ -16,9 +17,9 @@ const ATOMIC_LEN: usize = size_of::<u64>();
 /// A batch of requests for one queue pair. Dropping it hands them to the card, with one doorbell.
 pub struct Sends<'core> {
     sender: Sender<'core>,
-    pools: &'core Pools,
+    pools: &'core Rc<Pools>,
     path_mtu: usize,
-    bytes: u64,
+    traffic: &'core mut Traffic,
 }
 
 impl Core {
@@ -34,16 +35,16 @@ impl Core {
             sender,
             pools: &self.pools,
             path_mtu: verbs.path_mtu,
-            bytes: 0,
+            traffic: &mut verbs.local.traffic,
         })
     }
 }
 
-#[cold]
+#[inline(always)]
 fn cannot_send() -> Error {
     let message = "posting a send: the QP is not connected yet, has closed, or is another core's. \
                    Post between its `Connected` and `Closed` completions";
-    Error::new(ErrorKind::Connection, message)
+    Error::fixed(ErrorKind::Connection, message)
 }
 
 impl Sends<'_> {
@@ -71,7 +72,7 @@ impl Sends<'_> {
         self.sender
             .post(&request.inner, request.id, packet.0)
             .map_err(Rejected::refused)?;
-        self.bytes += len as u64;
+        self.count(len);
         Ok(())
     }
 
@@ -82,7 +83,7 @@ impl Sends<'_> {
         self.sender
             .post_registered(&request.inner, request.id, slice.segment)
             .map_err(Reason::Refused)?;
-        self.bytes += u64::from(slice.segment.len);
+        self.count(slice.segment.len as usize);
         Ok(())
     }
 
@@ -93,8 +94,14 @@ impl Sends<'_> {
         self.sender
             .post_inline(&request.inner, request.id, data)
             .map_err(Reason::Refused)?;
-        self.bytes += data.len() as u64;
+        self.count(data.len());
         Ok(())
+    }
+
+    #[inline(always)]
+    fn count(&mut self, bytes: usize) {
+        self.traffic.sent += 1;
+        self.traffic.sent_bytes += bytes as u64;
     }
 
     /// Refuses what would make the card fail the whole QP.
@@ -112,16 +119,6 @@ impl Sends<'_> {
             _ if len != ATOMIC_LEN => Err(Reason::AtomicLength),
             _ => Ok(()),
         }
-    }
-}
-
-impl Drop for Sends<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.sender
-            .probe()
-            .add(Counter::TxPackets, self.sender.count().into());
-        self.sender.probe().add(Counter::TxBytes, self.bytes);
     }
 }
 

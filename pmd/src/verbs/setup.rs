@@ -19,7 +19,11 @@ impl Core {
             let agent = control
                 .verbs
                 .of_core(index, &mut control.services, &mut self.verbs)?;
-            call(agent, &mut control.services)
+            let outcome = call(agent, &mut control.services);
+            if let Some(verbs) = &mut self.verbs {
+                verbs.lane.catch_up();
+            }
+            outcome
         })?
     }
 
@@ -83,6 +87,7 @@ impl Core {
 
     /// Stops this core's queue pairs and frees their packets.
     pub(crate) fn close_verbs(&mut self) {
+        self.publish();
         let (index, mut verbs): (_, Option<Verbs>) = (self.index(), self.verbs.take());
         if verbs.is_some() {
             // A device that has closed stopped them first, so dropping the lane is enough.

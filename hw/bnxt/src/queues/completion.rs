@@ -9,21 +9,19 @@ use bnxt_hsi::layout::{Decode, Value};
 use bnxt_hsi::wqe::TAG_MASK;
 use zerocopy::transmute;
 
-use super::ring::{Ring, RingMemory, read_barrier};
+use super::ring::{Cursor, RingMemory, read_barrier};
 use super::ringer::Bell;
 use super::{RingAddress, RingError, Ringer, Snapshot, check_size};
 
 /// The entries consumed between two doorbells. It divides the size of every ring.
-const DOORBELL_INTERVAL: u32 = 128;
+const DOORBELL_INTERVAL: u32 = 64;
 /// The doorbell's index has 24 bits.
 const MAX_CAPACITY: u32 = (1 << 23) - DOORBELL_INTERVAL;
 
 /// A completion queue.
 #[derive(Debug)]
 pub struct CompletionRing {
-    entries: Ring<SIZE>,
-    /// The bytes consumed, free-running.
-    position: usize,
+    cursor: Cursor<SIZE, { DOORBELL_INTERVAL as usize * SIZE }>,
     /// The toggle of entries left from the lap before.
     stale: u64,
     bell: Bell,
@@ -38,8 +36,7 @@ impl CompletionRing {
         let len = size as usize * SIZE;
         let memory = RingMemory::new(dma, len, "a completion queue")?;
         Ok(Self {
-            entries: memory.ring(0, len),
-            position: 0,
+            cursor: Cursor::new(memory.ring(0, len)),
             stale: 0,
             bell: Bell::new(Kind::Cq, size),
             memory,
@@ -69,54 +66,113 @@ impl CompletionRing {
     /// How many entries have been consumed.
     #[inline(always)]
     pub fn consumed(&self) -> u64 {
-        (self.position / SIZE) as u64
+        (self.cursor.position() / SIZE) as u64
+    }
+
+    /// The last word of the next entry, which tells whether the card has written it, and what as.
+    #[inline(always)]
+    pub fn head(&self) -> Head {
+        Head(self.cursor.load::<TYPE_TOGGLE_OFFSET>() ^ self.stale)
+    }
+
+    /// A copy of the next entry, whose `head` says that it has been written. Of the three words
+    /// before the head it reads `WORDS`, and leaves the others 0.
+    #[inline(always)]
+    pub fn read<const WORDS: usize>(&self, head: Head) -> Cqe {
+        debug_assert!(head.is_written());
+        read_barrier();
+        let cursor = &self.cursor;
+        let third = if WORDS > 2 { cursor.load::<16>() } else { 0 };
+        Cqe([cursor.load::<0>(), cursor.load::<8>(), third, head.0])
     }
 
     /// A copy of the next entry, if the card has written it.
-    #[inline(always)]
+    #[inline]
     pub fn peek(&self) -> Option<Cqe> {
-        let last = self.entries.load::<TYPE_TOGGLE_OFFSET>(self.position);
-        if (last ^ self.stale) & u64::from(cqe::TOGGLE) == 0 {
-            return None;
-        }
-        read_barrier();
-        Some(Cqe([
-            self.entries.load::<0>(self.position),
-            self.entries.load::<8>(self.position),
-            self.entries.load::<16>(self.position),
-            last,
-        ]))
+        let head = self.head();
+        head.is_written().then(|| self.read::<3>(head))
     }
 
-    /// Consumes the entry that [`peek`](Self::peek) gave. The card hears of it later, in bulk.
+    /// Consumes the next entry. The card hears of it later, in bulk; returns whether it did now.
     #[inline(always)]
-    pub fn advance(&mut self, ringer: &mut Ringer) {
-        self.position = self.position.wrapping_add(SIZE);
-        if self
-            .position
-            .is_multiple_of(DOORBELL_INTERVAL as usize * SIZE)
-        {
-            std::hint::cold_path();
-            self.stale = u64::from(self.position & self.entries.len() != 0);
-            ringer.ring(self.bell.at(self.consumed() as u32));
+    pub fn advance(&mut self, ringer: &mut Ringer) -> bool {
+        let rings = self.cursor.advance();
+        if rings {
+            self.report(ringer);
         }
+        rings
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn report(&mut self, ringer: &mut Ringer) {
+        self.stale = u64::from(self.cursor.position() & self.cursor.ring().len() != 0);
+        ringer.ring(self.bell.at(self.consumed() as u32));
     }
 
     /// A copy of the ring around the next entry. Only the card knows the producer's index.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(
-            &self.entries,
-            self.address(),
-            SIZE,
-            self.position,
-            self.position,
-        )
+        let position = self.cursor.position();
+        Snapshot::of(self.cursor.ring(), self.address(), SIZE, position, position)
     }
 
     /// Lets its memory be used again, once firmware has destroyed the queue.
     pub fn release(self) {
-        drop(self.entries);
+        drop(self.cursor);
         self.memory.release();
+    }
+}
+
+/// The last word of an entry, with its toggle set if the entry is of this lap.
+#[derive(Clone, Copy, Debug)]
+pub struct Head(u64);
+
+/// A kind of entry that reports success: toggle, kind, status and flags as they lie in a [`Head`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape(u32);
+
+impl Shape {
+    /// The completion of sends.
+    pub const SENT: Self = Self::new(kind::REQUEST | cqe::TOGGLE, cqe::STATUS_OK, 0);
+    const CHECKED: Self = Self::new(
+        cqe::KIND_MASK | cqe::TOGGLE,
+        u8::MAX,
+        receive_flags::SRQ | receive_flags::RDMA_WRITE,
+    );
+
+    #[inline(always)]
+    const fn new(type_toggle: u8, status: u8, flags: u16) -> Self {
+        let [low, high] = flags.to_le_bytes();
+        Self(u32::from_le_bytes([type_toggle, status, low, high]))
+    }
+
+    /// The arrival of a datagram or an RC message, in a buffer of an SRQ or of the QP's own queue.
+    #[inline(always)]
+    pub const fn message(datagram: bool, shared: bool) -> Self {
+        let kind = if datagram {
+            kind::RECEIVE_UD
+        } else {
+            kind::RECEIVE_RC
+        };
+        Self::new(
+            kind | cqe::TOGGLE,
+            cqe::STATUS_OK,
+            if shared { receive_flags::SRQ } else { 0 },
+        )
+    }
+}
+
+impl Head {
+    /// Whether the card has written the entry.
+    #[inline(always)]
+    pub fn is_written(self) -> bool {
+        self.0 & u64::from(cqe::TOGGLE) != 0
+    }
+
+    /// Whether the card has written the entry, with this shape.
+    #[inline(always)]
+    pub fn is(self, shape: Shape) -> bool {
+        self.0 as u32 & Shape::CHECKED.0 == shape.0
     }
 }
 
@@ -170,44 +226,31 @@ pub struct Receipt {
 
 impl Receipt {
     /// A datagram's sender, from the room for the IP header at the start of its buffer.
-    #[inline]
+    #[inline(always)]
     pub fn source_address(&self, header: &[u8; cqe::GRH_SIZE]) -> IpAddr {
-        /// An IPv4 header fills the second half of the room.
-        const IPV4_SOURCE: usize = 20 + 12;
-        const IPV6_SOURCE: usize = 8;
+        // An IPv4 header fills the second half of the room. Either header ends with its source and
+        // its destination.
         if self.flags & receive_flags::IP_VERSION_MASK == receive_flags::IPV4 {
-            std::array::from_fn::<u8, 4, _>(|at| header[IPV4_SOURCE + at]).into()
+            let [.., source, _destination]: [[u8; 4]; 10] = transmute!(*header);
+            source.into()
         } else {
-            std::array::from_fn::<u8, 16, _>(|at| header[IPV6_SOURCE + at]).into()
+            let [_, high, low, _, _]: [[u8; 8]; 5] = transmute!(*header);
+            let source: [u8; 16] = transmute!([high, low]);
+            source.into()
         }
     }
 }
 
 impl Cqe {
-    /// Its [`kind`].
     #[inline(always)]
-    pub fn kind(&self) -> u8 {
+    fn kind(&self) -> u8 {
         self.0[3] as u8 & cqe::KIND_MASK
-    }
-
-    /// Whether it completes, with success, the receive of a send: a datagram or an RC message, in
-    /// a buffer from an SRQ or not, as `SRQ_FLAG` says.
-    #[inline(always)]
-    pub fn is_message<const DATAGRAM: bool, const SRQ_FLAG: u16>(&self) -> bool {
-        let word = |type_toggle: u8, status: u8, flags: u16| {
-            u32::from(type_toggle) | u32::from(status) << 8 | u32::from(flags) << 16
-        };
-        let (kind, write_flag) = match DATAGRAM {
-            true => (kind::RECEIVE_UD, 0),
-            false => (kind::RECEIVE_RC, receive_flags::RDMA_WRITE),
-        };
-        let checked = word(cqe::KIND_MASK, u8::MAX, receive_flags::SRQ | write_flag);
-        self.0[3] as u32 & checked == word(kind, cqe::STATUS_OK, SRQ_FLAG)
     }
 
     #[inline(always)]
     fn bytes(&self) -> [u8; SIZE] {
-        transmute!(self.0.map(u64::to_le))
+        let [first, second, third, last] = self.0;
+        transmute!([first.to_le(), second.to_le(), third.to_le(), last.to_le()])
     }
 
     /// What it says.
@@ -215,7 +258,7 @@ impl Cqe {
     pub fn parse(&self) -> Completion {
         match self.kind() {
             kind::REQUEST => {
-                let entry: cqe::Request = transmute!(self.bytes());
+                let entry = self.request();
                 Completion::Sent {
                     handle: entry.qp_handle.get(),
                     consumer: entry.sq_consumer.get(),
@@ -233,6 +276,12 @@ impl Cqe {
             }
             _ => Completion::Unknown,
         }
+    }
+
+    /// Reads it as the completion of sends.
+    #[inline(always)]
+    pub fn request(&self) -> cqe::Request {
+        transmute!(self.bytes())
     }
 
     /// Reads it as the completion of a datagram's receive, or else of an RC message's.

@@ -17,7 +17,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
-pub use completion::{Completion, CompletionRing, Cqe, Receipt};
+pub use completion::{Completion, CompletionRing, Cqe, Head, Receipt, Shape};
 pub use page_list::{PageList, PageUse, RingAddress};
 pub use receive::{ReceiveRing, SharedReceiveRing};
 pub use request::{Destination, Operation, Remote, Request, Segment};

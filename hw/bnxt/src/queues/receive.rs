@@ -8,7 +8,7 @@ use bnxt_dma::DmaSpace;
 use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::wqe::{HEADER_SLOTS, Receive, SLOT_SIZE, STATIC_SLOTS, kind};
 
-use super::ring::{Ring, RingMemory};
+use super::ring::{Ring, RingMemory, Unit};
 use super::ringer::Bell;
 use super::{RingAddress, RingError, Ringer, Segment, Snapshot, WqeCopy, WqeMode, check_size};
 
@@ -23,7 +23,7 @@ const MAX_DEPTH: u32 = (1 << 15) - 1;
 #[derive(Debug)]
 struct Entries {
     ring: Ring<USED>,
-    stride: usize,
+    stride: u32,
     posted: u32,
     bell: Bell,
     memory: RingMemory,
@@ -35,7 +35,7 @@ impl Entries {
         let size = (depth + 1).next_power_of_two();
         let len = size as usize * stride;
         let memory = RingMemory::new(dma, len, "a receive queue")?;
-        let mut ring = memory.ring(0, len);
+        let mut ring: Ring<USED> = memory.ring(0, len);
         for index in 0..size {
             let header = Receive {
                 wqe_type: kind::RECEIVE,
@@ -43,11 +43,11 @@ impl Entries {
                 tag: index.into(),
                 ..Receive::default()
             };
-            ring.write::<0, _>(index as usize * stride, header);
+            ring.unit(index as usize * stride).write::<0, _>(header);
         }
         Ok(Self {
             ring,
-            stride,
+            stride: stride as u32,
             posted: 0,
             bell: Bell::new(bell, size),
             memory,
@@ -56,14 +56,17 @@ impl Entries {
 
     #[inline(always)]
     fn position(&self, number: u32) -> usize {
-        number as usize * self.stride
+        number.wrapping_mul(self.stride) as usize
     }
 
+    /// Returns the WQE.
     #[inline(always)]
-    fn post(&mut self, buffer: Segment) {
-        self.ring
-            .write::<SEGMENT_OFFSET, _>(self.position(self.posted), buffer.entry());
+    fn post(&mut self, buffer: Segment) -> Unit<'_, USED> {
+        let position = self.position(self.posted);
         self.posted = self.posted.wrapping_add(1);
+        let wqe = self.ring.unit(position);
+        wqe.write::<SEGMENT_OFFSET, _>(buffer.entry());
+        wqe
     }
 
     fn snapshot(&self, outstanding: u32) -> Snapshot {
@@ -72,7 +75,7 @@ impl Entries {
         Snapshot::of(
             &self.ring,
             self.memory.address(),
-            self.stride,
+            self.stride as usize,
             producer,
             consumer,
         )
@@ -118,7 +121,7 @@ impl ReceiveRing {
 
     /// The scatter/gather entries that a WQE has room for, which tells firmware the stride.
     pub fn sges(&self) -> u32 {
-        (self.entries.stride / SLOT_SIZE - HEADER_SLOTS) as u32
+        (self.entries.stride as usize / SLOT_SIZE - HEADER_SLOTS) as u32
     }
 
     /// Names the QP that firmware made of it.
@@ -221,11 +224,9 @@ impl SharedReceiveRing {
     /// Writes a receive whose completion will carry `tag`.
     #[inline(always)]
     pub fn post(&mut self, tag: u32, buffer: Segment) {
-        let position = self.0.position(self.0.posted);
         self.0
-            .ring
-            .write::<{ offset_of!(Receive, tag) }, _>(position, tag.to_le());
-        self.0.post(buffer);
+            .post(buffer)
+            .write::<{ offset_of!(Receive, tag) }, _>(tag.to_le());
     }
 
     /// Hands everything posted to the card.

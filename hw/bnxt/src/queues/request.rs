@@ -1,16 +1,17 @@
 //! What a send queue can be asked to do, and the header that asks it.
 
-use bnxt_hsi::wqe::{self, RESERVED_LKEY, SLOT_SIZE, kind};
+use bnxt_hsi::wqe::{self, RESERVED_LKEY, kind};
 
 /// Local memory for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub struct Segment {
     /// Where it starts, in the terms of `key`.
     pub address: u64,
-    /// Its size in bytes.
-    pub len: u32,
     /// The local key of its region.
     pub key: u32,
+    /// Its size in bytes.
+    pub len: u32,
 }
 
 impl Segment {
@@ -111,7 +112,7 @@ impl Request {
 
     /// The header's two slots, for a WQE of `wqe_size` slots that moves `length` bytes.
     #[inline(always)]
-    pub(super) fn header(&self, wqe_size: u8, length: u32) -> [[u8; SLOT_SIZE]; 2] {
+    pub(super) fn header(&self, wqe_size: u8, length: u32) -> [[u64; 2]; 2] {
         let (wqe_type, flags) = (self.kind(), self.flags);
         let immediate = self.immediate.unwrap_or(0).into();
         let send = wqe::Send {

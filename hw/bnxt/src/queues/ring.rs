@@ -3,6 +3,7 @@
 //! Every access masks its position into the ring, so none needs a bounds check and none can leave
 //! it, whatever the position. No reference into the memory is formed, except to an atomic.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -91,15 +92,22 @@ impl<const UNIT: usize> Ring<UNIT> {
         self.base.wrapping_add(self.offset(position) + AT).cast()
     }
 
-    /// Stores `value` at byte `AT` of a unit. The doorbell that follows publishes it.
+    /// The unit at `position`, to write to.
     #[inline(always)]
-    pub(super) fn write<const AT: usize, T: IntoBytes + Immutable>(
-        &mut self,
-        position: usize,
-        value: T,
-    ) {
-        // SAFETY: the field is inside one unit of the ring, to which no reference exists.
-        unsafe { self.field::<T, AT>(position).write_unaligned(value) }
+    pub(super) fn unit(&mut self, position: usize) -> Unit<'_, UNIT> {
+        Unit(self.field::<u8, 0>(position), PhantomData)
+    }
+
+    /// Three units in a row, which may pass the ring's end.
+    #[inline(always)]
+    pub(super) fn three_units(&mut self, position: usize) -> [Unit<'_, UNIT>; 3] {
+        let unit = |index: usize| {
+            Unit(
+                self.field::<u8, 0>(position.wrapping_add(index * UNIT)),
+                PhantomData,
+            )
+        };
+        [unit(0), unit(1), unit(2)]
     }
 
     /// Copies out the value at byte `AT` of a unit.
@@ -109,20 +117,83 @@ impl<const UNIT: usize> Ring<UNIT> {
         unsafe { self.field::<T, AT>(position).read_unaligned() }
     }
 
-    /// Reads, in one access, a word that the card may be writing.
-    #[inline(always)]
-    pub(super) fn load<const AT: usize>(&self, position: usize) -> u64 {
-        const { assert!(AT.is_multiple_of(size_of::<u64>())) };
-        // SAFETY: the word is inside the ring and aligned, and an atomic may change at any time.
-        let word = unsafe { &*self.field::<AtomicU64, AT>(position) };
-        u64::from_le(word.load(Ordering::Relaxed))
-    }
-
     /// Fills `into` with whole units, from `position` on.
     pub(super) fn copy_out(&self, position: usize, into: &mut [u8]) {
         for (index, unit) in into.as_chunks_mut::<UNIT>().0.iter_mut().enumerate() {
             *unit = self.read::<0, _>(position.wrapping_add(index * UNIT));
         }
+    }
+}
+
+/// One unit of a ring.
+pub(super) struct Unit<'ring, const UNIT: usize>(*mut u8, PhantomData<&'ring mut Ring<UNIT>>);
+
+impl<const UNIT: usize> Unit<'_, UNIT> {
+    /// Stores `value` at byte `AT`. The doorbell that follows publishes it.
+    #[inline(always)]
+    pub(super) fn write<const AT: usize, T: IntoBytes + Immutable>(&self, value: T) {
+        const { assert!(AT + size_of::<T>() <= UNIT) };
+        // SAFETY: the field is inside one unit of a borrowed ring, to which no reference exists.
+        unsafe { self.0.add(AT).cast::<T>().write_unaligned(value) }
+    }
+}
+
+/// Walks round a ring with a pointer, which needs checking only once in each stretch of units.
+#[derive(Debug)]
+pub(super) struct Cursor<const UNIT: usize, const STRETCH: usize> {
+    /// A unit of `ring`, whose start and size are multiples of `STRETCH` bytes.
+    at: *mut u8,
+    /// The bytes walked before the current stretch.
+    walked: usize,
+    ring: Ring<UNIT>,
+}
+
+// SAFETY: the pointer is into `ring`, which may change threads.
+unsafe impl<const UNIT: usize, const STRETCH: usize> Send for Cursor<UNIT, STRETCH> {}
+
+impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
+    pub(super) fn new(ring: Ring<UNIT>) -> Self {
+        const { assert!(STRETCH.is_multiple_of(UNIT)) };
+        assert!(ring.base.addr().is_multiple_of(STRETCH) && ring.len().is_multiple_of(STRETCH));
+        Self {
+            at: ring.base,
+            walked: 0,
+            ring,
+        }
+    }
+
+    #[inline]
+    pub(super) fn ring(&self) -> &Ring<UNIT> {
+        &self.ring
+    }
+
+    /// The bytes walked, free-running.
+    #[inline]
+    pub(super) fn position(&self) -> usize {
+        self.walked + self.at.addr() % STRETCH
+    }
+
+    /// Reads, in one access, the word at byte `AT` of the current unit, which the card may be
+    /// writing.
+    #[inline(always)]
+    pub(super) fn load<const AT: usize>(&self) -> u64 {
+        const { assert!(AT.is_multiple_of(size_of::<u64>()) && AT < UNIT) };
+        // SAFETY: the word is inside the ring and aligned, and an atomic may change at any time.
+        let word = unsafe { &*self.at.add(AT).cast::<AtomicU64>() };
+        u64::from_le(word.load(Ordering::Relaxed))
+    }
+
+    /// Moves to the next unit. Returns whether that begins a stretch.
+    #[inline(always)]
+    pub(super) fn advance(&mut self) -> bool {
+        self.at = self.at.wrapping_add(UNIT);
+        let begins_stretch = self.at.addr().is_multiple_of(STRETCH);
+        if begins_stretch {
+            std::hint::cold_path();
+            self.walked = self.walked.wrapping_add(STRETCH);
+            self.at = self.ring.field::<u8, 0>(self.walked);
+        }
+        begins_stretch
     }
 }
 

@@ -98,45 +98,50 @@ impl Ringer {
 }
 
 /// Turns one ring's free-running count into its doorbell.
+///
+/// The count's lap bit is the epoch. Adding ones in the gap between their places carries it there.
 #[derive(Debug)]
 pub(super) struct Bell {
-    at_zero: Doorbell,
-    /// The ring's size, a power of two.
-    size: u32,
-    /// Moves the count's bit `size` to the epoch's place.
-    to_epoch: u32,
+    /// The doorbell at index 0, with the gap filled.
+    filled: u64,
+    not_gap: u64,
+    index_mask: u32,
+    /// The index and the lap bit.
+    lap_mask: u32,
 }
 
 impl Bell {
+    /// `size` is a power of two.
     pub(super) fn new(kind: Kind, size: u32) -> Self {
+        let gap = EPOCH - u64::from(size);
         Self {
-            at_zero: Doorbell::roce(kind, 0),
-            size,
-            to_epoch: EPOCH as u32 / size,
+            filled: Doorbell::roce(kind, 0).0 | gap,
+            not_gap: !gap,
+            index_mask: size - 1,
+            lap_mask: 2 * size - 1,
         }
     }
 
     pub(super) fn set_id(&mut self, id: u32) {
-        self.at_zero = Doorbell::roce(self.at_zero.kind(), id);
+        self.filled = Doorbell::roce(self.at(0).kind(), id).0 | !self.not_gap;
     }
 
     pub(super) fn id(&self) -> u32 {
-        self.at_zero.xid()
+        self.at(0).xid()
     }
 
     #[inline(always)]
     pub(super) fn size(&self) -> u32 {
-        self.size
+        self.index_mask + 1
     }
 
     #[inline(always)]
     pub(super) fn index(&self, count: u32) -> u32 {
-        count & (self.size - 1)
+        count & self.index_mask
     }
 
     #[inline(always)]
     pub(super) fn at(&self, count: u32) -> Doorbell {
-        let epoch = (count & self.size) * self.to_epoch;
-        Doorbell(self.at_zero.0 | u64::from(self.index(count) | epoch))
+        Doorbell((u64::from(count & self.lap_mask) + self.filled) & self.not_gap)
     }
 }

@@ -3,7 +3,7 @@
 use bnxt_dma::DmaSpace;
 use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::wqe::{
-    HEADER_SLOTS, MsnSearch, PSN_MASK, PsnSearch, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS,
+    HEADER_SLOTS, MsnSearch, PsnSearch, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS,
     VARIABLE_MAX_SGES, VARIABLE_SLOT_ALIGN, flags,
 };
 
@@ -55,13 +55,14 @@ pub struct SendRing {
     /// The bytes posted, free-running.
     position: usize,
     posted: u32,
-    /// The number that may not be posted yet: `depth` beyond the oldest outstanding request.
+    oldest: u32,
+    /// `depth` beyond `oldest`: the number that may not be posted yet.
     full_at: u32,
-    depth: u32,
     /// The least bytes that a WQE with one segment takes.
     plain_step: usize,
     /// The logarithm of the bytes that the doorbell counts as one.
     unit_shift: u32,
+    /// The next PSN, free-running.
     psn: u32,
     mtu: u32,
     bell: Bell,
@@ -107,7 +108,7 @@ impl SendRing {
             position: 0,
             posted: 0,
             full_at: shape.depth,
-            depth: shape.depth,
+            oldest: 0,
             plain_step: plain_slots * SLOT_SIZE,
             unit_shift: (unit_slots * SLOT_SIZE).ilog2(),
             psn: 0,
@@ -156,7 +157,7 @@ impl SendRing {
 
     /// Gives an RC queue the first PSN and the path MTU in bytes, as firmware was told them.
     pub fn connect(&mut self, psn: u32, mtu: u32) {
-        self.psn = psn & PSN_MASK;
+        self.psn = psn;
         self.mtu = mtu.max(1);
     }
 
@@ -175,92 +176,101 @@ impl SendRing {
     /// The number of the oldest request that has not completed.
     #[inline(always)]
     pub fn oldest(&self) -> u32 {
-        self.full_at.wrapping_sub(self.depth)
+        self.oldest
     }
 
     /// How many requests have not completed.
     #[inline(always)]
     pub fn outstanding(&self) -> u32 {
-        self.depth - self.room()
+        self.posted.wrapping_sub(self.oldest)
     }
 
     /// Writes a request. The caller has checked [`room`](Self::room).
     #[inline(always)]
     pub fn post(&mut self, request: &Request, data: Segment) -> Position {
-        let start = self.position;
-        self.write_header(request, PLAIN_SLOTS, data.len);
-        let segment = start.wrapping_add(HEADER_SLOTS * SLOT_SIZE);
-        self.slots.write::<0, _>(segment, data.entry());
-        self.finish(request, self.plain_step, data.len)
+        debug_assert!(self.room() > 0);
+        let wqe = self.account(request, self.plain_step, data.len);
+        let [first, second] = request.header(PLAIN_SLOTS as u8, data.len);
+        let slots = self.slots.three_units(wqe.0 as usize);
+        slots[0].write::<0, _>(first);
+        slots[1].write::<0, _>(second);
+        slots[2].write::<0, _>(data.entry());
+        wqe
     }
 
     /// Writes a send or a write with its data. The caller has checked [`room`](Self::room) and
     /// [`max_inline`](Self::max_inline).
     #[inline]
     pub fn post_inline(&mut self, request: &Request, data: &[u8]) -> Position {
-        debug_assert!(data.len() <= self.max_inline());
+        debug_assert!(self.room() > 0 && data.len() <= self.max_inline());
         let request = Request {
             flags: request.flags | if data.is_empty() { 0 } else { flags::INLINE },
             ..*request
         };
         let slots = HEADER_SLOTS + data.len().div_ceil(SLOT_SIZE);
-        self.write_header(&request, slots, data.len() as u32);
-        let mut at = self.position.wrapping_add(HEADER_SLOTS * SLOT_SIZE);
+        let step = (slots * SLOT_SIZE).max(1 << self.unit_shift);
+        let wqe = self.account(&request, step, data.len() as u32);
+
+        let mut at = wqe.0 as usize;
+        let mut append = |slot: [u8; SLOT_SIZE]| {
+            self.slots.unit(at).write::<0, _>(slot);
+            at += SLOT_SIZE;
+        };
+        let [first, second] = request.header(slots as u8, data.len() as u32);
+        append(zerocopy::transmute!(first));
+        append(zerocopy::transmute!(second));
         let (whole, rest) = data.as_chunks::<SLOT_SIZE>();
-        for slot in whole {
-            self.slots.write::<0, _>(at, *slot);
-            at = at.wrapping_add(SLOT_SIZE);
-        }
+        whole.iter().copied().for_each(&mut append);
         if !rest.is_empty() {
             let mut slot = [0; SLOT_SIZE];
             slot[..rest.len()].copy_from_slice(rest);
-            self.slots.write::<0, _>(at, slot);
+            append(slot);
         }
-        let step = (slots * SLOT_SIZE).max(1 << self.unit_shift);
-        self.finish(&request, step, data.len() as u32)
+        wqe
     }
 
+    /// Takes `step` bytes of the ring, and the PSNs, for a request that moves `len` bytes.
     #[inline(always)]
-    fn write_header(&mut self, request: &Request, slots: usize, len: u32) {
-        debug_assert!(self.room() > 0);
-        let [first, second] = request.header(slots as u8, len);
-        self.slots.write::<0, _>(self.position, first);
-        self.slots
-            .write::<0, _>(self.position.wrapping_add(SLOT_SIZE), second);
-    }
-
-    #[inline(always)]
-    fn finish(&mut self, request: &Request, step: usize, len: u32) -> Position {
-        let start = self.slots.offset(self.position);
-        if !matches!(request.operation, Operation::Datagram(_)) {
-            self.fill_table(request.kind(), start, len);
-        }
+    fn account(&mut self, request: &Request, step: usize, len: u32) -> Position {
+        let (start, number) = (self.slots.offset(self.position), self.posted);
         self.position = self.position.wrapping_add(step);
-        self.posted = self.posted.wrapping_add(1);
+        self.posted = number.wrapping_add(1);
+        if !matches!(request.operation, Operation::Datagram(_)) {
+            self.fill_table(request.kind(), number, start, len);
+        }
         Position(start as u32)
     }
 
     /// Records which PSNs the WQE at byte `start` takes. An empty message takes one.
+    ///
+    /// A PSN has 3 bytes. Each is stored as 4, and the next field overwrites the extra one.
     #[inline(always)]
-    fn fill_table(&mut self, kind: u8, start: usize, len: u32) {
+    fn fill_table(&mut self, kind: u8, number: u32, start: usize, len: u32) {
         let first = self.psn;
-        let mut next = first + 1;
+        self.psn = first.wrapping_add(1);
         if len > self.mtu {
             std::hint::cold_path();
-            next += (len - 1) >> self.mtu.trailing_zeros();
+            self.psn = self
+                .psn
+                .wrapping_add((len - 1) >> self.mtu.trailing_zeros());
         }
-        self.psn = next & PSN_MASK;
-        let slot = (start / SLOT_SIZE) as u16;
-        match &mut self.table {
-            Table::Msn(table) => {
-                let entry = MsnSearch::new(first, next, slot);
-                table.write::<0, _>(self.posted as usize * size_of::<MsnSearch>(), entry);
-            }
-            Table::Psn(table) => {
-                let entry = PsnSearch::new(kind, first, next, slot);
-                table.write::<0, _>((start >> self.unit_shift) * size_of::<PsnSearch>(), entry);
-            }
-            Table::None => {}
+        let (first, next, slot) = (
+            first.to_le(),
+            self.psn.to_le(),
+            ((start / SLOT_SIZE) as u16).to_le(),
+        );
+        if let Table::Msn(table) = &mut self.table {
+            let entry = table.unit(number as usize * size_of::<MsnSearch>());
+            entry.write::<0, u32>(first);
+            entry.write::<3, u32>(next);
+            entry.write::<6, u16>(slot);
+        } else if let Table::Psn(table) = &mut self.table {
+            let entry = table.unit((start >> self.unit_shift) * size_of::<PsnSearch>());
+            entry.write::<0, u32>(first);
+            entry.write::<3, u8>(kind);
+            entry.write::<4, u32>(next);
+            entry.write::<7, u8>(0);
+            entry.write::<8, u16>(slot);
         }
     }
 
@@ -269,7 +279,8 @@ impl SendRing {
     pub fn signal(&mut self, wqe: Position) {
         let old: u8 = self.slots.read::<FLAGS_OFFSET, _>(wqe.0 as usize);
         self.slots
-            .write::<FLAGS_OFFSET, _>(wqe.0 as usize, old | flags::SIGNAL);
+            .unit(wqe.0 as usize)
+            .write::<FLAGS_OFFSET, _>(old | flags::SIGNAL);
     }
 
     /// Hands everything posted to the card.
@@ -307,6 +318,7 @@ impl SendRing {
     #[inline(always)]
     pub fn retire(&mut self, count: u32) {
         debug_assert!(count <= self.outstanding());
+        self.oldest = self.oldest.wrapping_add(count);
         self.full_at = self.full_at.wrapping_add(count);
     }
 

@@ -118,7 +118,7 @@ impl DataPath {
     }
 
     /// Reaps completions, posts buffers and moves waiting packets on. Returns how much it did.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn poll(&mut self) -> usize {
         let first_new = self.inbound.packets.len();
         let mut work = self.reap();
@@ -206,8 +206,7 @@ impl DataPath {
 
     /// Reports what the stopped QPs had outstanding, and counts what never got that far.
     pub(crate) fn close(mut self) {
-        self.lane
-            .poll(POLL_BUDGET, &mut self.inbound.sink(&self.pools));
+        self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools));
         self.inbound.publish(self.lane.probe());
         let unsent = self.waiting.len() + self.copying.len();
         self.lane

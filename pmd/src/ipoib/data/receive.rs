@@ -229,10 +229,9 @@ impl DataPath {
     #[inline(always)]
     pub(super) fn reap(&mut self) -> usize {
         let first_new = self.inbound.packets.len();
-        let work = self
-            .lane
-            .poll(POLL_BUDGET, &mut self.inbound.sink(&self.pools));
+        let work = self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools));
         if work > 0 {
+            self.lane.publish();
             let probe = self.lane.probe();
             let arrived = &self.inbound.packets[first_new..];
             probe.add(Counter::RxPackets, arrived.len() as u64);
@@ -280,7 +279,7 @@ impl DataPath {
                 (queue.room() as usize).saturating_sub(backlog)
             };
         let (queue, sizes) = (
-            self.lane.receiver(self.datagram_qp),
+            self.lane.catch_up().receiver(self.datagram_qp),
             self.sizes.datagram_receives,
         );
         let lacking = top_up(
@@ -293,7 +292,10 @@ impl DataPath {
         );
         small_reserve.set(lacking + COPY_RESERVE);
         if let Some(srq) = self.srq {
-            let (queue, sizes) = (self.lane.shared_receiver(srq), self.sizes.shared_receives);
+            let (queue, sizes) = (
+                self.lane.catch_up().shared_receiver(srq),
+                self.sizes.shared_receives,
+            );
             large_reserve.set(top_up(
                 queue,
                 sizes,
@@ -314,12 +316,13 @@ impl DataPath {
         } = self.sizes;
         let posted = |queue: Option<Receiver>, depth| queue.map_or(0, |queue| depth - queue.room());
         let shared = posted(
-            self.srq.and_then(|srq| self.lane.shared_receiver(srq)),
+            self.srq
+                .and_then(|srq| self.lane.catch_up().shared_receiver(srq)),
             shared_receives.depth,
         );
         (shared
             + posted(
-                self.lane.receiver(self.datagram_qp),
+                self.lane.catch_up().receiver(self.datagram_qp),
                 datagram_receives.depth,
             )) as usize
     }

@@ -118,6 +118,7 @@ impl DataPath {
     ) -> Result<Option<Packet>, Packet> {
         let Some(mut sender) = self
             .lane
+            .catch_up()
             .sender(last.hop.qp)
             .filter(|sender| sender.room() > 0)
         else {
@@ -170,6 +171,7 @@ impl DataPath {
         };
         let Some(mut sender) = self
             .lane
+            .catch_up()
             .sender(hop.qp)
             .filter(|sender| sender.room() > least_room)
         else {
@@ -199,7 +201,7 @@ impl DataPath {
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         while let Some(qp) = self.unrung.pop() {
-            if let Some(sender) = self.lane.sender(qp) {
+            if let Some(sender) = self.lane.catch_up().sender(qp) {
                 sender.resume();
             }
         }
@@ -209,6 +211,7 @@ impl DataPath {
     pub(super) fn send_keepalive(&mut self, qp: Handle) {
         if let Some(mut sender) = self
             .lane
+            .catch_up()
             .sender(qp)
             .filter(|sender| sender.room() == CONNECTION_SEND_DEPTH)
         {

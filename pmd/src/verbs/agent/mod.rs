@@ -11,6 +11,7 @@ use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
 use crossbeam_queue::ArrayQueue;
 
 use super::options::check_mtu;
+use super::poll::Local;
 use super::{Endpoint, Incoming, QpOptions, QueuePair, SharedQueue, Verbs};
 use crate::control::{Path, PathState, Services};
 use crate::lane::{Keeper, Lane, LaneSizes};
@@ -76,7 +77,10 @@ impl Agent {
         let path_mtu = device.info().path_mtu.into();
         *verbs = Some(Verbs {
             lane: Lane::new(lane),
-            notices: Arc::clone(&notices),
+            local: Local {
+                notices: Arc::clone(&notices),
+                traffic: Default::default(),
+            },
             path_mtu,
         });
         Ok(vacant.insert(CoreAgent {
