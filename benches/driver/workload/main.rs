@@ -1,0 +1,50 @@
+//! Traffic for callgrind: `workload KIND CHIP BATCH [PEERS]` prints how many messages it carried.
+//!
+//! Every call into the library that the traffic needs is inside a function named `measured_*`: one
+//! turn of an application's loop. It polls only when the completions are already waiting.
+
+mod ipoib;
+mod verbs;
+
+use std::process::ExitCode;
+
+use pmd::Mode;
+
+/// The size of each message or packet.
+const MESSAGE_LEN: usize = 64;
+/// Enough to go round every ring, so that wraps, CQ doorbells and pacing count.
+const MESSAGES: usize = 32_768;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let words: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let numbers: Vec<usize> = words
+        .iter()
+        .skip(2)
+        .map_while(|word| word.parse().ok())
+        .collect();
+    let messages = match (&words[..], &numbers[..]) {
+        (["rc", chip, _], &[batch]) => verbs::with_regions(chip, batch),
+        (["rc-packets", chip, _], &[batch]) => verbs::with_packets(chip, batch),
+        (["ipoib-ud", chip, _, _], &[batch, peers]) => {
+            ipoib::run(chip, Mode::Datagram, batch, peers)
+        }
+        (["ipoib-cm", chip, _, _], &[batch, peers]) => {
+            ipoib::run(chip, Mode::Connected, batch, peers)
+        }
+        _ => {
+            eprintln!(
+                "usage: workload rc|rc-packets CHIP BATCH, or ipoib-ud|ipoib-cm CHIP BATCH PEERS"
+            );
+            return ExitCode::from(2);
+        }
+    };
+    println!("{messages}");
+    ExitCode::SUCCESS
+}
+
+/// Lets the software NICs of two hosts carry and acknowledge all that has been posted.
+fn settle(net: &bnxt_rig::Net, hosts: [usize; 2]) {
+    let step = |host: usize| net[host].card.step(net.clock.now());
+    while step(hosts[0]) | step(hosts[1]) {}
+}

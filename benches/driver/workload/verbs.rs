@@ -1,0 +1,158 @@
+//! Two hosts exchange RC messages. In each turn a host reaps the last batch and posts the next.
+
+use bnxt_rig::Net;
+use pmd::verbs::{Access, Completion, QpOptions, QueuePair, Request, Slice};
+use pmd::{Core, Packet};
+
+use crate::{MESSAGE_LEN, MESSAGES, settle};
+
+const HOSTS: [usize; 2] = [0, 1];
+
+/// One host's buffers in registered memory, as the peer's workload has them.
+struct Buffers<'region> {
+    receives: Vec<Slice<'region>>,
+    unsignalled: Vec<Slice<'region>>,
+    signalled: Slice<'region>,
+}
+
+/// Returns how many CQEs it reaped.
+#[inline(never)]
+fn measured_turn_with_regions(
+    core: &mut Core,
+    qp: QueuePair,
+    buffers: &Buffers,
+    bytes: &mut usize,
+) -> Option<usize> {
+    let reaped = core
+        .poll_with(
+            #[inline(always)]
+            |completion| {
+                if let Completion::Received { len, .. } = completion {
+                    *bytes += len;
+                }
+            },
+        )
+        .ok()?;
+
+    let mut receives = core.receives(qp).ok()?;
+    for &slice in &buffers.receives {
+        receives.post_slice(0, slice).ok()?;
+    }
+    drop(receives);
+
+    let mut sends = core.sends(qp).ok()?;
+    for &slice in &buffers.unsignalled {
+        sends.post_slice(Request::send(), slice).ok()?;
+    }
+    sends
+        .post_slice(Request::send().signalled(), buffers.signalled)
+        .ok()?;
+    Some(reaped)
+}
+
+/// Sends on the packets that it has just received. Returns how many CQEs it reaped.
+#[inline(never)]
+fn measured_turn_with_packets(
+    core: &mut Core,
+    qp: QueuePair,
+    packets: &mut Vec<Packet>,
+) -> Option<usize> {
+    let reaped = core
+        .poll_with(
+            #[inline(always)]
+            |completion| {
+                if let Completion::Received {
+                    packet: Some(packet),
+                    ..
+                } = completion
+                {
+                    packets.push(packet);
+                }
+            },
+        )
+        .ok()?;
+    core.receives(qp).ok()?.fill(packets.len(), MESSAGE_LEN);
+
+    let mut sends = core.sends(qp).ok()?;
+    let last = packets.pop()?;
+    while let Some(packet) = packets.pop() {
+        sends.post(Request::send(), packet).ok()?;
+    }
+    sends.post(Request::send().signalled(), last).ok()?;
+    Some(reaped)
+}
+
+fn connected(chip: &str) -> (Net, [QueuePair; 2]) {
+    let mut net = Net::new(chip);
+    for host in HOSTS {
+        let builder = net.builder(host);
+        net.start(host, builder);
+    }
+    let qps = net.connect(HOSTS.map(|host| (host, QpOptions::reliable())));
+    (net, qps)
+}
+
+/// Takes turns until enough messages have been both posted and reaped, and returns how many.
+///
+/// The first turn has nothing to reap and the last one's posts are never reaped. Their cost counts.
+fn run(
+    net: &mut Net,
+    batch: usize,
+    mut turn: impl FnMut(usize, &mut Core) -> Option<usize>,
+) -> usize {
+    let rounds = MESSAGES / (2 * batch);
+    for round in 0..=rounds {
+        for host in HOSTS {
+            let reaped = turn(host, net[host].core()).expect("every call succeeds");
+            assert!(round == 0 || reaped > batch, "the completions were waiting");
+        }
+        settle(net, HOSTS);
+    }
+    rounds * 2 * batch
+}
+
+pub fn with_regions(chip: &str, batch: usize) -> usize {
+    let (mut net, qps) = connected(chip);
+    let regions = HOSTS.map(|host| {
+        net[host]
+            .core()
+            .register(2 * batch * MESSAGE_LEN, Access::NONE)
+            .expect("it registers")
+    });
+    let buffers = regions.each_ref().map(|region| {
+        let slice = |index| {
+            region
+                .slice(index * MESSAGE_LEN, MESSAGE_LEN)
+                .expect("it is inside")
+        };
+        Buffers {
+            receives: (batch..2 * batch).map(slice).collect(),
+            unsignalled: (1..batch).map(slice).collect(),
+            signalled: slice(0),
+        }
+    });
+    let mut bytes = 0;
+    let messages = run(&mut net, batch, |host, core| {
+        measured_turn_with_regions(core, qps[host], &buffers[host], &mut bytes)
+    });
+    assert_eq!(bytes, messages * MESSAGE_LEN);
+    messages
+}
+
+pub fn with_packets(chip: &str, batch: usize) -> usize {
+    let (mut net, qps) = connected(chip);
+    let mut packets = HOSTS.map(|host| {
+        let packet = |_| {
+            let mut packet = net[host]
+                .core()
+                .alloc(MESSAGE_LEN)
+                .expect("a buffer is free");
+            packet.resize(MESSAGE_LEN).expect("the message fits");
+            packet
+        };
+        (0..batch).map(packet).collect::<Vec<_>>()
+    });
+    run(&mut net, batch, |host, core| {
+        measured_turn_with_packets(core, qps[host], &mut packets[host])
+    })
+}
