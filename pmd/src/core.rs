@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bnxt_diag::{Gauge, Probe};
 
@@ -20,6 +21,7 @@ pub struct Port {
     pub(crate) ipoib: Option<IdleDataPath>,
     pub(crate) cache: Option<CoreMonitor>,
     pub(crate) control: Handle,
+    pub(crate) presence: Arc<()>,
 }
 
 impl Port {
@@ -37,6 +39,7 @@ impl Port {
             ipoib,
             cache,
             control,
+            presence,
         } = self;
         let probe = control.hub().core_probe(index);
         let occupancy = cache.and_then(|cache| cache.watch_this_core(index, cpu));
@@ -59,6 +62,7 @@ impl Port {
             probe,
             _occupancy: occupancy,
             control,
+            _presence: presence,
         };
         core.publish();
         core.control.core_started();
@@ -84,6 +88,7 @@ pub struct Core {
     pub(crate) probe: Probe,
     _occupancy: Option<Sampler>,
     pub(crate) control: Handle,
+    _presence: Arc<()>,
 }
 
 impl Core {

@@ -207,7 +207,7 @@ impl Nic {
         self.ports = Mutex::default();
         if self.session.as_ref().is_some_and(Session::has_cores) {
             return Err(Error::invalid(
-                "reopening the device: a `Core`, `Port` or `Region` of it still exists; drop them all first",
+                "reopening the device: a `Core` or `Port` of it still exists; drop them all first",
             ));
         }
         if let Some(Err(error)) = self.session.take().map(Session::close) {

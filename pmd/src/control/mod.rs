@@ -67,6 +67,7 @@ impl Control {
                 ipoib: data_paths.next(),
                 cache: condition.owner.cache.clone(),
                 control: handle.clone(),
+                presence: Arc::clone(&condition.presence),
             })
         };
         let ports = (0..settings.core_count())

@@ -36,6 +36,8 @@ pub(crate) struct Condition {
     ended: OnceLock<Error>,
     halted: AtomicBool,
     unstarted_cores: AtomicUsize,
+    /// Each port or core holds a clone, as its doorbells keep the device's registers mapped.
+    pub presence: Arc<()>,
 }
 
 impl Condition {
@@ -191,6 +193,7 @@ impl Session {
             ended: OnceLock::new(),
             halted: AtomicBool::new(false),
             unstarted_cores: AtomicUsize::new(settings.core_count()),
+            presence: Arc::default(),
         });
         let shared = Arc::new(Shared {
             condition: Arc::clone(&condition),
@@ -231,9 +234,7 @@ impl Session {
     }
 
     pub(crate) fn has_cores(&self) -> bool {
-        let own_references =
-            1 + usize::from(self.thread.as_ref().is_some_and(|t| !t.is_finished()));
-        Arc::strong_count(&self.handle.shared) > own_references
+        Arc::strong_count(&self.handle.condition.presence) > 1
     }
 
     pub(crate) fn close(self) -> Result<()> {

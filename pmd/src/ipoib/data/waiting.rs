@@ -78,9 +78,13 @@ impl Queue {
     }
 
     pub fn has_any_for(&self, neighbour: IpAddr) -> bool {
-        self.entries
-            .iter()
-            .any(|entry| entry.neighbour == neighbour)
+        self.has_any_behind(0, neighbour)
+    }
+
+    /// Whether a packet for `neighbour` is behind the first `skipped` entries.
+    fn has_any_behind(&self, skipped: usize, neighbour: IpAddr) -> bool {
+        let mut behind = self.entries.range(skipped..).rev();
+        behind.any(|entry| entry.neighbour == neighbour)
     }
 
     fn weight_for(&self, neighbour: IpAddr) -> usize {
@@ -135,7 +139,7 @@ impl DataPath {
     pub(super) fn release_waiting(&mut self) -> usize {
         let before = self.waiting.len();
         self.waiting.may_move = false;
-        for _ in 0..before {
+        for unseen in (0..before).rev() {
             let Some(Entry {
                 packet,
                 neighbour,
@@ -149,6 +153,10 @@ impl DataPath {
                 .way_to(neighbour)
                 .unwrap_or(Way::Closed(DropReason::Unresolved))
             {
+                // A small packet may fit where a large one did not, but must not overtake it.
+                Way::Open(..) if self.waiting.has_any_behind(unseen, neighbour) => {
+                    self.enqueue(packet, neighbour, weight);
+                }
                 Way::Open(host, hop) => {
                     if let Err(packet) = self.forward(host, &hop, packet) {
                         self.waiting.may_move = true;
