@@ -64,7 +64,10 @@ kill_started() {
   local file
   for file in "$SCRATCH"/*.pid; do
     file=$(basename "$file" .pid)
-    if is_running "$file"; then kill -KILL "$(pid_of "$file")" || true; fi
+    if is_running "$file"; then
+      kill -KILL "$(pid_of "$file")" || true
+      wait_until 10 test -s "$SCRATCH/$file.status"
+    fi
   done
 }
 

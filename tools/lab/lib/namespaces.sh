@@ -32,7 +32,6 @@ cleanup() {
 fresh_pair() {
   local host
   kill_started
-  for host in 1 2; do wait_until 10 has_ended "pmd$host"; done
   cleanup
   rm -rf "$SCRATCH"/state-*
   for host in 1 2; do ip netns add "$(namespace "$host")"; done
@@ -46,7 +45,5 @@ fresh_pair() {
   start_pmd 1 "$@"
   wait_until 20 answers 1 198.51.100.2
 }
-
-has_ended() { ! is_running "$1"; }
 
 answers() { on "$1" ping -q -c 1 -W 1 "$2" >/dev/null; }
