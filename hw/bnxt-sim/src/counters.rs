@@ -22,7 +22,9 @@ pub struct Counters {
     pub pacing_reads: u64,
     /// MSI-X interrupts.
     pub interrupts: u64,
-    /// Frames taken off the wire.
+    /// Frames that came while the link was down or the card was not working.
+    pub rx_offline: u64,
+    /// Other frames taken off the wire.
     pub rx_frames: u64,
     /// Their bytes.
     pub rx_bytes: u64,

@@ -76,6 +76,7 @@ impl Model {
             interrupts: self.host.interrupts.raised,
             rdma: self.engine.counters(),
             wire: self.port.tx.counters(),
+            rx_offline: self.counters.rx_offline + self.port.rx.refused(),
             ..self.counters
         }
     }
@@ -175,7 +176,8 @@ impl Model {
             self.host.violation(ViolationKind::BusMaster, message);
         }
         self.port.tx.flush(self.host.now);
-        self.port.rx.poll(FRAMES_PER_STEP, |_| {}) > 0
+        let missed = &mut self.counters.rx_offline;
+        self.port.rx.poll(FRAMES_PER_STEP, |_| *missed += 1) > 0
     }
 
     fn take_doorbells(&mut self) -> bool {

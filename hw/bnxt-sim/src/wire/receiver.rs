@@ -22,6 +22,7 @@ pub struct Receiver {
     source: Source,
     capture: Option<Capture>,
     link_up: bool,
+    refused: u64,
     injected: VecDeque<Vec<u8>>,
     /// The frame that was last read from the kernel.
     frame: Vec<u8>,
@@ -33,6 +34,7 @@ impl Receiver {
             source,
             capture,
             link_up: true,
+            refused: 0,
             injected: VecDeque::new(),
             frame: Vec::new(),
         }
@@ -58,6 +60,8 @@ impl Receiver {
                     capture.record(frame);
                 }
                 deliver(frame);
+            } else {
+                self.refused += 1;
             }
         };
         if let Source::Switch(reader) = &mut self.source
@@ -71,6 +75,11 @@ impl Receiver {
             count += 1;
         }
         count
+    }
+
+    /// How many frames came while the link was down, or were too short to be frames.
+    pub fn refused(&self) -> u64 {
+        self.refused
     }
 
     /// Makes `frame` arrive ahead of what is on the wire.

@@ -122,7 +122,8 @@ impl Uplink {
         self.route.as_mut().map(|route| &mut route.writer)
     }
 
-    /// Copies a frame to its port or to all others. False if a port that should have got it did not.
+    /// Copies a frame to its port or to all others. False if one of them missed it, or
+    /// there is none.
     pub(super) fn push(&mut self, frame: &[u8]) -> bool {
         let ([destination, source, ..], _) = frame.as_chunks::<6>() else {
             return false;
@@ -141,9 +142,10 @@ impl Uplink {
             .iter()
             .filter_map(others)
             .collect();
-        writers
-            .into_iter()
-            .fold(true, |all, mut writer| copy_into(&mut writer, frame) & all)
+        let has_others = !writers.is_empty();
+        writers.into_iter().fold(has_others, |all, mut writer| {
+            copy_into(&mut writer, frame) & all
+        })
     }
 
     /// Ends the current burst.

@@ -208,10 +208,10 @@ impl DataPath {
     pub(crate) fn close(mut self) {
         self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools));
         self.inbound.publish(self.lane.probe());
-        let unsent = self.waiting.len() + self.copying.len();
+        let stranded = self.waiting.len() + self.copying.len() + self.inbound.packets.len();
         self.lane
             .probe()
-            .dropped(DropReason::LinkDown, unsent as u64);
+            .dropped(DropReason::LinkDown, stranded as u64);
     }
 }
 
