@@ -99,6 +99,17 @@ impl Packets {
         self.received.contains(&id)
     }
 
+    /// The first and last of `ids`, and their number, for each sender and receiver.
+    fn by_pair(&self, ids: &[u64]) -> BTreeMap<(usize, usize), (u64, u64, usize)> {
+        let mut pairs = BTreeMap::new();
+        for &id in ids {
+            let Sent { from, to, .. } = self.sent[id as usize];
+            let (_, last, count) = pairs.entry((from, to)).or_insert((id, id, 0));
+            (*last, *count) = (id, *count + 1);
+        }
+        pairs
+    }
+
     pub fn totals(&self) -> (usize, usize) {
         (self.sent.len(), self.received.len())
     }
@@ -128,7 +139,8 @@ impl Packets {
         let missing = (on_wire.len() + in_hosts.len()) as u64;
         assert!(
             missing <= drops.by_hosts + drops.by_cards_and_wire,
-            "{missing} vanished; {drops:?}"
+            "{missing} vanished; {drops:?}; datagrams by sender and receiver: {:?}",
+            self.by_pair(&on_wire)
         );
     }
 }

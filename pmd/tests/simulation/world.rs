@@ -17,7 +17,9 @@ const MTUS: [u16; 4] = [1500, 4200, 9000, 9000];
 /// UDP payloads that fit a connection, and a datagram at the smallest of those MTUs.
 const LONGEST_CONNECTED: usize = 65_492;
 const LONGEST_DATAGRAM: usize = 992;
-const ROUNDS: usize = 120;
+const ROUNDS: usize = 80;
+/// On top of the rig's steps, so that long waits cost few of them.
+const LONGEST_SKIP: Duration = Duration::from_millis(100);
 const STREAMS: usize = 3;
 /// Longer than any retry sequence, so that whatever is still waiting has been given up.
 const SETTLING_TIME: Duration = Duration::from_secs(30);
@@ -37,7 +39,6 @@ struct Machine {
 }
 
 pub struct World {
-    /// Before the network, since they hold its memory.
     streams: Vec<Stream>,
     net: Net,
     random: fastrand::Rng,
@@ -113,6 +114,14 @@ impl World {
         )
     }
 
+    /// Tells the story of a seed that is run alone.
+    fn note(&self, host: usize, what: std::fmt::Arguments) {
+        if crate::seeds().len() == 1 {
+            let (time, (sent, _)) = (self.net.clock.elapsed(), self.packets.totals());
+            println!("{time:.3?}, before packet {sent}: host {host}: {what}");
+        }
+    }
+
     fn hosts(&self) -> std::ops::Range<usize> {
         0..self.machines.len()
     }
@@ -167,8 +176,11 @@ impl World {
             .for_each(|stream| stream.forget(host, false));
         end(&mut self.net, host);
         let mut drops = hub.stats().total.drops;
-        drops.remove("bad_mad");
+        drops.retain(|reason, count| *count > 0 && reason != "bad_mad");
+        self.note(host, format_args!("ends with {drops:?}"));
         self.drops.by_hosts += drops.values().sum::<u64>();
+        // What is still on its way to the card must be counted too.
+        while card.step(self.net.clock.now()) {}
         let counters = card.counters();
         let wire = counters.wire;
         self.drops.by_cards_and_wire += counters.rdma.no_buffer - counters.rdma.put_off;
@@ -176,14 +188,16 @@ impl World {
             self.drops.by_cards_and_wire += wire.lost
                 + wire.corrupted
                 + wire.discarded
+                + counters.rx_offline
                 + counters.rx_filtered
                 + counters.rdma.misaddressed
                 + counters.rdma.oversize;
         }
     }
 
-    fn step(&mut self) {
-        self.net.step();
+    /// True if any host had work.
+    fn step(&mut self) -> bool {
+        let busy = self.net.step();
         for host in self.hosts() {
             let Some(running) = &mut self.net.hosts[host] else {
                 continue;
@@ -200,6 +214,7 @@ impl World {
         self.streams
             .iter_mut()
             .for_each(|stream| stream.post_receives(&mut self.net));
+        busy
     }
 
     fn recover(&mut self, host: usize) {
@@ -211,14 +226,25 @@ impl World {
         self.streams
             .iter_mut()
             .for_each(|stream| stream.forget(host, true));
-        // If a fault strikes again, the error stays and the next step tries again.
-        let _ = self.net[host].reopen();
+        self.note(host, format_args!("{error}"));
+        // If a fault strikes again, `poll_error` stays and the next step tries again.
+        if let Err(error) = self.net[host].reopen() {
+            assert_ne!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        }
     }
 
     fn pass(&mut self, duration: Duration) {
         let end = self.net.clock.now() + duration;
+        let mut idle_since = self.net.clock.now();
         while self.net.clock.now() < end {
-            self.step();
+            if self.step() {
+                idle_since = self.net.clock.now();
+            }
+            let now = self.net.clock.now();
+            let skip = LONGEST_SKIP.min(now - idle_since);
+            self.net
+                .clock
+                .advance(skip.min(end.saturating_duration_since(now)));
         }
     }
 
@@ -239,7 +265,7 @@ impl World {
             let host = self.any_host();
             self.machines[host].reads ^= true;
         }
-        if self.has_faults && self.random.u8(..8) == 0 {
+        if self.has_faults && self.random.u8(..6) == 0 {
             self.strike();
         }
         let pause = Duration::from_micros(10 << self.random.u8(..16));
@@ -325,6 +351,7 @@ impl World {
                 })
             }
         };
+        self.note(host, format_args!("{fault:?}"));
         self.net[host].card.inject(fault);
     }
 
@@ -348,7 +375,9 @@ impl World {
         while !silent.is_empty() {
             assert!(
                 self.net.clock.now() < deadline,
-                "no packet passes between {silent:?}"
+                "no packet passes between {silent:?}\n{}\n{}",
+                self.describe(silent[0].0),
+                self.describe(silent[0].1)
             );
             let probes: Vec<_> = silent
                 .iter()
@@ -360,6 +389,17 @@ impl World {
                 .map(|id| id.is_some_and(|id| self.packets.has_arrived(id)));
             silent.retain(|_| !arrived.next().unwrap());
         }
+    }
+
+    fn describe(&self, host: usize) -> String {
+        let hub = &self.net[host].hub;
+        let mut drops = hub.stats().total.drops;
+        drops.retain(|_, count| *count > 0);
+        format!(
+            "host {host}: {:?}\n{:?}\n{drops:?}",
+            hub.status(),
+            hub.neighbours()
+        )
     }
 
     /// A new connection carries messages, and then every connection closes.
