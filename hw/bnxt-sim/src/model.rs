@@ -22,6 +22,8 @@ use crate::{Counters, Options, ViolationKind, profile};
 /// How often the heartbeat, the carrier and the statistics are seen to.
 const TICK: Duration = Duration::from_millis(20);
 const FRAMES_PER_STEP: usize = 32;
+/// The two addresses and a VLAN tag.
+const FILTERED_BYTES: usize = 16;
 
 pub(crate) struct Model {
     pub frontend: Arc<Frontend>,
@@ -248,12 +250,18 @@ impl Model {
             counters,
             ..
         } = self;
+        // Filters look no further than the VLAN tag, and a burst's frames are mostly alike.
+        let mut last_admitted = None;
         let taken = port.rx.poll(FRAMES_PER_STEP, |frame| {
+            let start = frame.first_chunk::<FILTERED_BYTES>().copied();
+            if start != last_admitted {
+                last_admitted = start.filter(|_| ethernet.admits_roce(frame));
+            }
             counters.rx_frames += 1;
             counters.rx_bytes += frame.len() as u64;
             if frame.len() > usize::from(host.mtu) + LARGEST_HEADER {
                 counters.rx_oversize += 1;
-            } else if !(ethernet.admits_roce(frame) && engine.receive(host, frame)) {
+            } else if !(last_admitted.is_some() && engine.receive(host, frame)) {
                 ethernet.receive(host, frame, counters);
             }
         });

@@ -223,7 +223,7 @@ fn udp_length(opcode: Opcode, payload: usize) -> usize {
 }
 
 /// The one's complement sum of an IPv4 header: all ones if its checksum is right.
-#[inline]
+#[inline(always)]
 pub(crate) fn ipv4_sum(header: &[u8; IPV4_SIZE]) -> u16 {
     // The sum does not depend on byte order, so swap once, at the end.
     let words = header.as_chunks::<4>().0.iter();

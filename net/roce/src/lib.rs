@@ -17,7 +17,7 @@ pub mod ud;
 pub use envelope::{Envelope, Flow, Network};
 pub use header::{DEFAULT_PKEY, Header, Remote};
 pub use opcode::Opcode;
-pub use packet::{Malformed, Packet};
+pub use packet::{IpHeader, Malformed, Packet};
 pub use psn::Psn;
 
 /// The UDP destination port of RoCEv2.

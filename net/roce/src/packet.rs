@@ -39,8 +39,10 @@ pub struct Packet<'a> {
     udp: &'a [u8; UDP_SIZE],
 }
 
+/// The bytes of a packet's IP header.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum IpHeader<'a> {
+#[allow(missing_docs, reason = "named by version")]
+pub enum IpHeader<'a> {
     V4(&'a [u8; IPV4_SIZE]),
     V6(&'a [u8; IPV6_SIZE]),
 }
@@ -127,8 +129,9 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// Its IP header, which a datagram's receiver is given.
     #[inline]
-    pub(crate) fn ip_header(&self) -> IpHeader<'a> {
+    pub fn ip_header(&self) -> IpHeader<'a> {
         self.ip
     }
 

@@ -1,9 +1,9 @@
 //! The unreliable datagram service.
 
-use crate::packet::IpHeader;
-use crate::{Header, Opcode, Packet, Psn};
+use crate::{Header, Opcode, Psn};
 
-/// The room for the IP header at the start of every receive buffer.
+/// The room for the IP header at the start of every receive buffer. An IPv4 header takes its
+/// second half.
 pub const GRH_SIZE: usize = 40;
 
 /// A request whose Q_Key has this bit sends with the QP's own instead.
@@ -61,19 +61,5 @@ impl Endpoint {
     pub fn accepts(&self, header: &Header) -> bool {
         matches!(header.opcode, Opcode::UD_SEND | Opcode::UD_SEND_IMMEDIATE)
             && header.qkey == self.qkey
-    }
-}
-
-/// The IP header as it goes into a receive buffer. An IPv4 header takes the second half; the
-/// first is undefined, and gets `filler`.
-#[inline]
-pub fn grh(packet: &Packet<'_>, filler: u8) -> [u8; GRH_SIZE] {
-    match packet.ip_header() {
-        IpHeader::V6(header) => *header,
-        IpHeader::V4(header) => {
-            let mut grh = [filler; GRH_SIZE];
-            grh[GRH_SIZE - header.len()..].copy_from_slice(header);
-            grh
-        }
     }
 }

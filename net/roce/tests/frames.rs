@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
-use bnxt_roce::{Envelope, Flow, Header, Malformed, Network, Opcode, Packet, Psn, Remote, ud};
+use bnxt_roce::{
+    Envelope, Flow, Header, IpHeader, Malformed, Network, Opcode, Packet, Psn, Remote, ud,
+};
 use proptest::prelude::*;
 
 fn encode(flow: &Flow, header: &Header, payload: &[u8]) -> Vec<u8> {
@@ -104,8 +106,8 @@ proptest! {
         prop_assert!(endpoint.accepts(&header(qkey)) && endpoint.accepts(&header(1 << 31)) && !endpoint.accepts(&header(qkey ^ 1)));
         let frame = encode(&Flow { vlan: None, ..flow }, &header(qkey), b"data");
         let packet = Packet::parse(&frame).unwrap();
-        let size = if packet.is_ipv6() { 40 } else { 20 };
-        prop_assert!(ud::grh(&packet, 0).ends_with(&frame[14..14 + size]));
+        let ip: &[u8] = match packet.ip_header() { IpHeader::V4(ip) => ip, IpHeader::V6(ip) => ip };
+        prop_assert!(frame[14..].starts_with(ip) && (ip.len() == ud::GRH_SIZE) == packet.is_ipv6());
     }
 
     #[test]

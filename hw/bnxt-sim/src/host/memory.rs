@@ -1,5 +1,6 @@
 //! DMA, checked against the mappings that the IOMMU has been given.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bnxt_dma::Mapping;
@@ -30,10 +31,11 @@ impl Region {
     }
 
     /// The place in the mapping of `len` bytes at `iova`, if they all lie here.
-    #[inline]
-    fn place(&self, iova: u64, len: usize) -> Option<usize> {
+    #[inline(always)]
+    fn place(&self, iova: u64, len: usize) -> Option<(&Mapping, usize)> {
         let start = iova.wrapping_sub(self.iova);
-        (start < self.len && len as u64 <= self.len - start).then(|| self.offset + start as usize)
+        let fits = start < self.len && len as u64 <= self.len - start;
+        fits.then(|| (&*self.mapping, self.offset + start as usize))
     }
 }
 
@@ -41,7 +43,8 @@ impl Region {
 pub(crate) struct Memory {
     /// In ascending order, without overlap.
     regions: Vec<Region>,
-    hints: [u32; HINTS],
+    /// Copies of some of them.
+    hints: [Option<Region>; HINTS],
     pub violations: Violations,
 }
 
@@ -49,7 +52,7 @@ impl Default for Memory {
     fn default() -> Self {
         Self {
             regions: Vec::new(),
-            hints: [0; HINTS],
+            hints: [const { None }; HINTS],
             violations: Violations::default(),
         }
     }
@@ -80,6 +83,7 @@ impl Memory {
         if first >= last {
             return;
         }
+        self.hints.fill(None);
         let (low, high) = (&self.regions[first], &self.regions[last - 1]);
         let below = (low.iova < iova).then(|| Region {
             len: iova - low.iova,
@@ -95,18 +99,22 @@ impl Memory {
             .splice(first..last, below.into_iter().chain(above));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, iova: u64, into: &mut [u8], what: &'static str) -> Result<(), DmaFault> {
-        self.access(iova, into.len(), what, |mapping, offset, start, len| {
-            mapping.copy_out(offset, &mut into[start..start + len]);
-        })
+        let Some((mapping, offset)) = self.hinted(iova, into.len()) else {
+            return self.read_in_pieces(iova, into, what);
+        };
+        mapping.copy_out(offset, into);
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, iova: u64, bytes: &[u8], what: &'static str) -> Result<(), DmaFault> {
-        self.access(iova, bytes.len(), what, |mapping, offset, start, len| {
-            mapping.copy_in(offset, &bytes[start..start + len]);
-        })
+        let Some((mapping, offset)) = self.hinted(iova, bytes.len()) else {
+            return self.write_in_pieces(iova, bytes, what);
+        };
+        mapping.copy_in(offset, bytes);
+        Ok(())
     }
 
     #[inline]
@@ -122,7 +130,7 @@ impl Memory {
 
     /// Writes an entry that the host polls for: the 8-byte word that holds `valid_byte` goes last,
     /// in one store. That word must be whole and aligned.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         iova: u64,
@@ -132,78 +140,87 @@ impl Memory {
     ) -> Result<(), DmaFault> {
         const WORD: usize = size_of::<u64>();
         let (before, rest) = entry.split_at(valid_byte / WORD * WORD);
-        let place = self
-            .hinted(iova, entry.len())
-            .or_else(|| self.search(iova, entry.len()));
+        let len = entry.len();
+        let place = match self.hinted(iova, len) {
+            None => self.search(iova).and_then(|region| region.place(iova, len)),
+            place => place,
+        };
         match (place, rest.split_first_chunk()) {
-            (Some((index, offset)), Some((word, after))) if offset.is_multiple_of(WORD) => {
-                let mapping = &self.regions[index].mapping;
+            (Some((mapping, offset)), Some((word, after))) if offset.is_multiple_of(WORD) => {
                 mapping.copy_in(offset, before);
                 mapping.copy_in(offset + before.len() + WORD, after);
                 mapping.store_u64(offset + before.len(), u64::from_le_bytes(*word));
                 Ok(())
             }
-            _ => Err(self.fault(iova, entry.len(), what, "is misaligned or not mapped")),
+            _ => Err(self.fault(iova, len, what, "is misaligned or not mapped")),
         }
     }
 
     /// Checks that a range is mapped, without touching it.
     pub fn probe(&mut self, iova: u64, len: usize, what: &'static str) -> Result<(), DmaFault> {
-        self.access(iova, len, what, |_, _, _, _| {})
+        self.each_piece(iova, len, what, |_, _, _| {})
     }
 
-    /// Calls `piece` with the mapping, the offset in it, the offset in the range and the length
-    /// of each part of a range.
-    #[inline]
-    fn access(
+    #[cold]
+    fn read_in_pieces(
         &mut self,
         iova: u64,
-        len: usize,
+        into: &mut [u8],
         what: &'static str,
-        mut piece: impl FnMut(&Mapping, usize, usize, usize),
     ) -> Result<(), DmaFault> {
-        match self.hinted(iova, len) {
-            Some((index, offset)) => {
-                piece(&self.regions[index].mapping, offset, 0, len);
-                Ok(())
-            }
-            None => self.access_in_pieces(iova, len, what, &mut piece),
-        }
+        self.each_piece(iova, into.len(), what, |mapping, offset, piece| {
+            mapping.copy_out(offset, &mut into[piece])
+        })
     }
 
-    #[inline(never)]
-    fn access_in_pieces(
+    #[cold]
+    fn write_in_pieces(
+        &mut self,
+        iova: u64,
+        bytes: &[u8],
+        what: &'static str,
+    ) -> Result<(), DmaFault> {
+        self.each_piece(iova, bytes.len(), what, |mapping, offset, piece| {
+            mapping.copy_in(offset, &bytes[piece])
+        })
+    }
+
+    /// Calls `visit` with the mapping, the offset in it and the place in the range of each part of
+    /// a range.
+    fn each_piece(
         &mut self,
         iova: u64,
         len: usize,
         what: &'static str,
-        piece: &mut dyn FnMut(&Mapping, usize, usize, usize),
+        mut visit: impl FnMut(&Mapping, usize, Range<usize>),
     ) -> Result<(), DmaFault> {
         let mut done = 0;
         while done < len {
             // No region reaches the top of the address space, so this fails before it can wrap.
             let address = iova + done as u64;
-            let Some((index, offset)) = self.search(address, 1) else {
+            let found = self
+                .search(address)
+                .and_then(|region| Some((region.end(), region.place(address, 1)?)));
+            let Some((end, (mapping, offset))) = found else {
                 return Err(self.fault(iova, len, what, "is not mapped"));
             };
-            let region = &self.regions[index];
-            let part = (region.end() - address).min((len - done) as u64) as usize;
-            piece(&region.mapping, offset, done, part);
+            let part = (end - address).min((len - done) as u64) as usize;
+            visit(mapping, offset, done..done + part);
             done += part;
         }
         Ok(())
     }
 
-    #[inline]
-    fn hinted(&self, iova: u64, len: usize) -> Option<(usize, usize)> {
-        let index = self.hints[hint_of(iova)] as usize;
-        Some((index, self.regions.get(index)?.place(iova, len)?))
+    #[inline(always)]
+    fn hinted(&self, iova: u64, len: usize) -> Option<(&Mapping, usize)> {
+        self.hints[hint_of(iova)].as_ref()?.place(iova, len)
     }
 
-    fn search(&mut self, iova: u64, len: usize) -> Option<(usize, usize)> {
+    /// The first region that ends after `iova`, which becomes the hint.
+    #[cold]
+    fn search(&mut self, iova: u64) -> Option<&Region> {
         let index = self.regions.partition_point(|region| region.end() <= iova);
-        self.hints[hint_of(iova)] = index as u32;
-        self.hinted(iova, len)
+        Some(self.hints[hint_of(iova)].insert(self.regions.get(index)?.clone()))
     }
 
     #[cold]

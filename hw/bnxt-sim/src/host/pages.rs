@@ -28,16 +28,34 @@ pub(crate) struct PageList {
     pages: Box<[u64]>,
     shift: u8,
     len: u64,
+    /// The first page, and how many bytes follow it without a gap; on hugepages, all.
+    head: (u64, u64),
 }
 
 impl PageList {
+    fn new(pages: Box<[u64]>, shift: u8, len: u64) -> Self {
+        let adjacent = pages
+            .windows(2)
+            .take_while(|pair| pair[0].wrapping_add(1 << shift) == pair[1]);
+        let run = len.min((adjacent.count() as u64 + 1) << shift);
+        Self {
+            head: (pages.first().copied().unwrap_or(0), run),
+            pages,
+            shift,
+            len,
+        }
+    }
+
     /// `len` bytes from `iova` on, unchecked.
     pub fn contiguous(iova: u64, len: u64) -> Self {
-        Self {
-            pages: Box::new([iova]),
-            shift: CONTIGUOUS,
-            len: len.min(1 << CONTIGUOUS),
-        }
+        Self::new(Box::new([iova]), CONTIGUOUS, len.min(1 << CONTIGUOUS))
+    }
+
+    /// The IOVA of `len` bytes at `offset`, if they lie before the first gap.
+    #[inline(always)]
+    fn in_head(&self, offset: u64, len: usize) -> Option<u64> {
+        let (first, run) = self.head;
+        (offset < run && len as u64 <= run - offset).then(|| first.wrapping_add(offset))
     }
 
     /// The IOVA of the byte at `offset`, and how many bytes are contiguous from there.
@@ -162,11 +180,7 @@ impl Memory {
                 .map(|page| page & ADDRESS_MASK)
                 .collect(),
         };
-        let list = PageList {
-            pages: pages.into(),
-            shift: page_shift,
-            len,
-        };
+        let list = PageList::new(pages.into(), page_shift, len);
         if kind == PageListKind::Ring {
             self.probe_paged(&list, what)?;
         }
@@ -180,7 +194,7 @@ impl Memory {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read_paged(
         &mut self,
         list: &PageList,
@@ -188,6 +202,9 @@ impl Memory {
         into: &mut [u8],
         what: &'static str,
     ) -> Result<(), DmaFault> {
+        if let Some(iova) = list.in_head(offset, into.len()) {
+            return self.read(iova, into, what);
+        }
         self.each_run(
             list,
             offset,
@@ -197,7 +214,7 @@ impl Memory {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_paged(
         &mut self,
         list: &PageList,
@@ -205,6 +222,9 @@ impl Memory {
         bytes: &[u8],
         what: &'static str,
     ) -> Result<(), DmaFault> {
+        if let Some(iova) = list.in_head(offset, bytes.len()) {
+            return self.write(iova, bytes, what);
+        }
         self.each_run(
             list,
             offset,
@@ -215,7 +235,7 @@ impl Memory {
     }
 
     /// As [`Self::publish`]. The entry must not cross a page.
-    #[inline]
+    #[inline(always)]
     pub fn publish_paged(
         &mut self,
         list: &PageList,
@@ -224,16 +244,18 @@ impl Memory {
         valid_byte: usize,
         what: &'static str,
     ) -> Result<(), DmaFault> {
-        match list.locate(offset) {
-            Some((iova, run)) if run >= entry.len() as u64 => {
-                self.publish(iova, entry, valid_byte, what)
-            }
-            _ => Err(self.beyond(list, offset, what)),
-        }
+        let iova = match list.in_head(offset, entry.len()) {
+            Some(iova) => iova,
+            None => match list.locate(offset) {
+                Some((iova, run)) if run >= entry.len() as u64 => iova,
+                _ => return Err(self.beyond(list, offset, what)),
+            },
+        };
+        self.publish(iova, entry, valid_byte, what)
     }
 
     /// Calls `run` with the IOVA, the offset in the range and the length of each contiguous part.
-    #[inline]
+    #[inline(never)]
     fn each_run(
         &mut self,
         list: &PageList,
@@ -248,10 +270,6 @@ impl Memory {
             let Some((iova, contiguous)) = list.locate(at) else {
                 return Err(self.beyond(list, at, what));
             };
-            // Apart, so that the usual case copies a length that the caller knows to be constant.
-            if done == 0 && contiguous >= len as u64 {
-                return run(self, iova, 0, len);
-            }
             let part = contiguous.min((len - done) as u64) as usize;
             run(self, iova, done, part)?;
             done += part;

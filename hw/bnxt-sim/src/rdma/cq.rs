@@ -3,7 +3,7 @@
 use bnxt_hsi::cqe::{self, Notification, notification};
 use bnxt_hsi::rcfw::{CqErrorEvent, cq_error, entry_kind};
 use bnxt_hsi::regs::Chip;
-use zerocopy::transmute;
+use zerocopy::{IntoBytes, transmute};
 
 use super::fault::PlannedFaults;
 use super::position::Position;
@@ -14,6 +14,9 @@ use crate::violation::ViolationKind;
 const TOGGLE_MASK: u8 = 0b11;
 
 pub(super) type Entry = [u8; cqe::SIZE];
+/// An entry as it is put together in registers. Copying fields that were just stored one by one
+/// would stall until every earlier store had reached the cache, the payload's included.
+type Words = [u64; cqe::SIZE / size_of::<u64>()];
 
 /// How a CQ or an SRQ reaches its notification queue.
 pub(super) struct Notifier {
@@ -140,7 +143,7 @@ impl Cq {
 
     /// Entries that came before the CQ was armed count too, or one could slip between a driver's
     /// last look and its doorbell.
-    #[inline]
+    #[inline(always)]
     pub fn notify_if_due(&mut self, host: &mut Host) {
         let is_due = match self.arming {
             Arming::Off => false,
@@ -158,13 +161,14 @@ impl Cq {
     }
 
     #[inline(always)]
-    fn write(&mut self, host: &mut Host, mut entry: Entry, is_solicited: bool) -> bool {
-        entry[cqe::TYPE_TOGGLE_OFFSET] |= if self.producer.epoch { 0 } else { cqe::TOGGLE };
+    fn write(&mut self, host: &mut Host, mut words: Words, is_solicited: bool) -> bool {
+        let toggle = if self.producer.epoch { 0 } else { cqe::TOGGLE };
+        words[cqe::TYPE_TOGGLE_OFFSET / size_of::<u64>()] |= u64::from(toggle).to_le();
         let offset = u64::from(self.producer.index) * cqe::SIZE as u64;
         let written = host.memory.publish_paged(
             &self.pages,
             offset,
-            &entry,
+            words.as_bytes(),
             cqe::TYPE_TOGGLE_OFFSET,
             "a completion",
         );
@@ -180,13 +184,11 @@ impl Cq {
     }
 }
 
-/// An entry on its way to a CQ.
+/// Where an entry goes.
 #[derive(Clone, Copy)]
 pub(super) struct Completion {
     pub cq: u32,
     pub qpn: u32,
-    /// With its toggle clear.
-    pub entry: Entry,
     /// The sender asked for an event, or it reports a failure.
     pub is_solicited: bool,
 }
@@ -216,20 +218,37 @@ impl CompletionQueues {
         self.new_failures.pop()
     }
 
-    /// False if the CQ has failed, now or before. `creq` is told of that.
+    /// Writes `entry`, whose toggle is clear. False if the CQ has failed, now or before; `creq` is
+    /// told of that.
     #[inline(always)]
-    pub fn post(&mut self, host: &mut Host, creq: u16, completion: Completion) -> bool {
+    pub fn post(
+        &mut self,
+        host: &mut Host,
+        creq: u16,
+        completion: Completion,
+        entry: Entry,
+    ) -> bool {
+        let [first, second, third, last]: Words = transmute!(entry);
         match self.table.get_mut(completion.cq) {
             Some(cq) if !cq.has_failed && !cq.is_full() && self.planned.is_empty() => {
-                cq.write(host, completion.entry, completion.is_solicited)
-                    || self.fail(host, creq, &completion)
+                let is_send = entry[cqe::TYPE_TOGGLE_OFFSET] == cqe::kind::REQUEST;
+                cq.write(host, [first, second, third, last], completion.is_solicited)
+                    || self.fail(host, creq, completion.cq, is_send)
             }
-            _ => self.post_with_care(host, creq, completion),
+            _ => self.post_with_care(host, creq, completion, [first, second, third, last]),
         }
     }
 
     #[cold]
-    fn post_with_care(&mut self, host: &mut Host, creq: u16, completion: Completion) -> bool {
+    fn post_with_care(
+        &mut self,
+        host: &mut Host,
+        creq: u16,
+        completion: Completion,
+        words: Words,
+    ) -> bool {
+        let entry: Entry = transmute!(words);
+        let is_send = entry[cqe::TYPE_TOGGLE_OFFSET] == cqe::kind::REQUEST;
         let Some(cq) = self
             .table
             .get_mut(completion.cq)
@@ -237,8 +256,8 @@ impl CompletionQueues {
         else {
             return false;
         };
-        let Some(entries) = self.planned.apply(completion.qpn, completion.entry) else {
-            return self.fail(host, creq, &completion);
+        let Some(entries) = self.planned.apply(completion.qpn, entry) else {
+            return self.fail(host, creq, completion.cq, is_send);
         };
         for entry in entries {
             if cq.is_full() {
@@ -248,8 +267,8 @@ impl CompletionQueues {
                 );
                 host.violation(ViolationKind::Overflow, message);
             }
-            if cq.is_full() || !cq.write(host, entry, completion.is_solicited) {
-                return self.fail(host, creq, &completion);
+            if cq.is_full() || !cq.write(host, transmute!(entry), completion.is_solicited) {
+                return self.fail(host, creq, completion.cq, is_send);
             }
         }
         true
@@ -257,12 +276,11 @@ impl CompletionQueues {
 
     /// Always false, as the completion is lost.
     #[cold]
-    fn fail(&mut self, host: &mut Host, creq: u16, completion: &Completion) -> bool {
-        if let Some(cq) = self.table.get_mut(completion.cq) {
+    fn fail(&mut self, host: &mut Host, creq: u16, id: u32, is_send: bool) -> bool {
+        if let Some(cq) = self.table.get_mut(id) {
             cq.has_failed = true;
         }
-        self.new_failures.push(completion.cq);
-        let is_send = completion.entry[cqe::TYPE_TOGGLE_OFFSET] == cqe::kind::REQUEST;
+        self.new_failures.push(id);
         let event = CqErrorEvent {
             kind: entry_kind::QP_EVENT,
             reason: if is_send {
@@ -270,7 +288,7 @@ impl CompletionQueues {
             } else {
                 cq_error::RECEIVE_OVERFLOW
             },
-            xid: completion.cq.into(),
+            xid: id.into(),
             event: CqErrorEvent::EVENT,
             ..CqErrorEvent::default()
         };

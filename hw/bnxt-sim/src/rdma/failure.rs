@@ -303,9 +303,9 @@ impl Qp {
             Completion {
                 cq,
                 qpn: self.identity.number,
-                entry,
                 is_solicited: true,
             },
+            entry,
         );
     }
 }

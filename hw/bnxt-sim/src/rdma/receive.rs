@@ -3,7 +3,7 @@
 use bnxt_hsi::cqe::{self, ReceiveRc, ReceiveUd, receive_flags};
 use bnxt_hsi::rcfw::{mr_access, qp_access};
 use bnxt_roce::rc::{ATOMIC_SIZE, Access, Denial, Fault, Message, Requester, Target};
-use bnxt_roce::{Malformed, Opcode, Packet, Remote, ud};
+use bnxt_roce::{Header, IpHeader, Malformed, Opcode, Packet, Remote, ud};
 use zerocopy::transmute;
 
 use super::counters::Discard;
@@ -15,9 +15,6 @@ use super::receive_queue::Receiver;
 use super::send_queue::{SendQueue, Work};
 use super::{Engine, Shared};
 use crate::host::Host;
-
-/// Fills the undefined half of an IPv4 datagram's header room, so that nothing comes to rely on it.
-const UNDEFINED: u8 = 0xa5;
 
 impl Engine {
     /// Takes a frame, unless it is not RoCEv2. Any answer waits for the next step.
@@ -62,7 +59,8 @@ impl Engine {
                 if header.opcode.is_rc()
                     && packet.source_gid() == connection.path.route.destination =>
             {
-                if qp.receive_connected(host, shared, packet) {
+                // A copy, so that a datagram's headers can stay in registers.
+                if qp.receive_connected(host, shared, &{ packet.header }, packet.payload) {
                     self.schedule.wake(qp);
                 }
                 self.schedule.watch(qp);
@@ -94,11 +92,15 @@ impl Qp {
         }
         receiver.take(host, &mut shared.srqs);
         let (buffers, keys) = (receiver.buffers(owner), &shared.keys);
+        // Each arm copies a fixed size. IPv4 leaves the first half of the room undefined.
+        let memory = &mut host.memory;
+        let stored = match packet.ip_header() {
+            IpHeader::V4(ip) => buffers.scatter(memory, keys, (ud::GRH_SIZE - ip.len()) as u32, ip),
+            IpHeader::V6(ip) => buffers.scatter(memory, keys, 0, ip),
+        };
+        stored.map_err(|_| Fault::LocalMemory)?;
         buffers
-            .scatter(&mut host.memory, keys, 0, &ud::grh(packet, UNDEFINED))
-            .map_err(|_| Fault::LocalMemory)?;
-        buffers
-            .scatter(&mut host.memory, keys, ud::GRH_SIZE as u32, packet.payload)
+            .scatter(memory, keys, ud::GRH_SIZE as u32, packet.payload)
             .map_err(|_| Fault::LocalMemory)?;
         let (tag, mut flags) = receiver.release();
         flags |= if packet.is_ipv6() {
@@ -126,12 +128,11 @@ impl Qp {
         let completion = Completion {
             cq: receiver.cq,
             qpn: owner.number,
-            entry: transmute!(entry),
             is_solicited: header.solicited,
         };
         shared
             .cqs
-            .post(host, shared.creq, completion)
+            .post(host, shared.creq, completion, transmute!(entry))
             .then_some(Ok(()))
             .ok_or(Fault::Completion)
     }
@@ -141,13 +142,14 @@ impl Qp {
         &mut self,
         host: &mut Host,
         shared: &mut Shared,
-        packet: &Packet<'_>,
+        header: &Header,
+        payload: &[u8],
     ) -> bool {
         let Service::Connected(connection) = &mut self.service else {
             return false;
         };
         let owner = &self.identity;
-        let outcome = if !packet.header.opcode.is_response() {
+        let outcome = if !header.opcode.is_response() {
             // The target borrows the rest of `shared`.
             let mut counters = shared.statistics.transport;
             let mut target = Inbound {
@@ -157,18 +159,23 @@ impl Qp {
                 receiver: &mut self.receiver,
                 access: self.attributes.access,
             };
-            let outcome = connection.responder.receive(
-                &packet.header,
-                packet.payload,
-                &mut target,
-                &mut counters,
-            );
+            let outcome = connection
+                .responder
+                .receive(header, payload, &mut target, &mut counters);
             shared.statistics.transport = counters;
             outcome
                 .map(|()| connection.responder.has_packet())
                 .map_err(Cause::Receive)
         } else if let Some(requester) = &mut connection.requester {
-            let outcome = receive_response(host, shared, owner, &mut self.sq, requester, packet);
+            let outcome = receive_response(
+                host,
+                shared,
+                owner,
+                &mut self.sq,
+                requester,
+                header,
+                payload,
+            );
             while let Some(work) = requester.pop_completed() {
                 self.sq.complete(work);
             }
@@ -192,19 +199,18 @@ fn receive_response(
     owner: &Identity,
     sq: &mut SendQueue,
     requester: &mut Requester<Work>,
-    packet: &Packet<'_>,
+    header: &Header,
+    payload: &[u8],
 ) -> Result<(), SendError> {
     let counters = &mut shared.statistics.transport;
-    let Some(placement) =
-        requester.receive(&packet.header, packet.payload.len(), host.now, counters)?
-    else {
+    let Some(placement) = requester.receive(header, payload.len(), host.now, counters)? else {
         return Ok(());
     };
-    let original = packet.header.original.to_le_bytes();
-    let data = if packet.header.opcode == Opcode::ATOMIC_ACKNOWLEDGE {
+    let original = header.original.to_le_bytes();
+    let data = if header.opcode == Opcode::ATOMIC_ACKNOWLEDGE {
         &original
     } else {
-        packet.payload
+        payload
     };
     sq.reload(&mut host.memory, placement.work)?;
     let buffers = sq.buffers(placement.work, owner.claim(mr_access::LOCAL_WRITE));
@@ -293,12 +299,11 @@ impl Target for Inbound<'_> {
         let completion = Completion {
             cq: self.receiver.cq,
             qpn: self.owner.number,
-            entry: transmute!(entry),
             is_solicited: message.solicited,
         };
         self.shared
             .cqs
-            .post(self.host, self.shared.creq, completion)
+            .post(self.host, self.shared.creq, completion, transmute!(entry))
             .then_some(())
             .ok_or(Fault::Completion)
     }

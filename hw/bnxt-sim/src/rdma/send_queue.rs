@@ -355,9 +355,9 @@ impl SendQueue {
             Completion {
                 cq: self.cq,
                 qpn: owner.number,
-                entry: transmute!(entry),
                 is_solicited,
             },
+            transmute!(entry),
         );
     }
 

@@ -62,12 +62,13 @@ pub(super) struct Buffers<'a> {
 }
 
 impl Buffers<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn capacity(&self) -> u64 {
-        self.entries
-            .iter()
-            .map(|entry| u64::from(entry.length.get()))
-            .sum()
+        let length = |entry: &Sge| u64::from(entry.length.get());
+        match self.entries {
+            [only] => length(only),
+            entries => entries.iter().map(length).sum(),
+        }
     }
 
     /// Checks every entry's key and range.
@@ -92,6 +93,9 @@ impl Buffers<'_> {
         offset: u32,
         into: &mut [u8],
     ) -> Result<(), AccessError> {
+        if let Some((key, address)) = self.in_first(offset, into.len()) {
+            return keys.read(memory, self.claim, key, address, into);
+        }
         self.each_piece(offset, into.len(), |key, address, piece| {
             keys.read(memory, self.claim, key, address, &mut into[piece])
         })
@@ -105,13 +109,29 @@ impl Buffers<'_> {
         offset: u32,
         bytes: &[u8],
     ) -> Result<(), AccessError> {
+        if let Some((key, address)) = self.in_first(offset, bytes.len()) {
+            return keys.write(memory, self.claim, key, address, bytes);
+        }
         self.each_piece(offset, bytes.len(), |key, address, piece| {
             keys.write(memory, self.claim, key, address, &bytes[piece])
         })
     }
 
-    /// Calls `visit` with the key, address and range within the transfer of each piece.
+    /// The key and address of a transfer that is not empty and lies in the first entry.
     #[inline(always)]
+    fn in_first(&self, offset: u32, length: usize) -> Option<(u32, u64)> {
+        let first = self.entries.first()?;
+        let fits = length != 0 && offset as usize + length <= first.length.get() as usize;
+        fits.then(|| {
+            (
+                first.lkey.get(),
+                first.address.get().wrapping_add(offset.into()),
+            )
+        })
+    }
+
+    /// Calls `visit` with the key, address and range within the transfer of each piece.
+    #[inline(never)]
     fn each_piece(
         &self,
         mut skip: u32,

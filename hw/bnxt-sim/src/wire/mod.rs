@@ -4,6 +4,7 @@
 //! blocks. Like a fabric with priority flow control, a wire pushes back when its far end is slow,
 //! and discards only once that end has been stuck for [`STALL_LIMIT`].
 
+mod cache;
 mod capture;
 mod faults;
 mod iface;

@@ -1,30 +1,39 @@
 //! A switch port's queue of frames, which are built and read in place.
 //!
 //! There is one reader. Writers take turns by claiming the ring for a burst; a failed claim is
-//! back-pressure, so nobody ever waits.
+//! back-pressure, so nobody ever waits. What costs time is moving cache lines between the two
+//! cores, so records are packed and both sides ask for their lines ahead.
 
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::MAX_FRAME;
+use super::cache::{self, LINE};
 
-/// Room for four 64 KiB messages, yet small enough to stay in a core's L2 cache.
-const CAPACITY: usize = 256 * 1024;
-/// Records start on a cache line, so that the two sides never share one.
-const LINE: usize = 64;
+/// Room for eight 64 KiB messages.
+const CAPACITY: usize = 512 * 1024;
 /// A record is a length, then the frame.
 const PREFIX: usize = size_of::<u16>();
 /// A record that starts near the end runs on into spare room instead of wrapping.
-const LONGEST_RECORD: usize = record_size(MAX_FRAME);
-/// A burst is shown to the reader in pieces of this size, so that both sides work at once.
-const PUBLISH_EVERY: usize = 4096;
+const LONGEST_RECORD: usize = PREFIX + MAX_FRAME + LINE;
+/// Frames of this size or more are better sent with [`Writer::push`] than built in place.
+pub(super) const LARGE_FRAME: usize = 2048;
+/// Each side shows its progress after this many bytes, so that both work at once.
+const PUBLISH_EVERY: usize = 32 * 1024;
+/// How many bytes ahead each side asks for cache lines.
+const LOOKAHEAD: usize = 1536;
+/// In place of the writers' position, while one of them has it.
+const CLAIMED: usize = usize::MAX;
 
-const fn record_size(frame: usize) -> usize {
-    (PREFIX + frame).next_multiple_of(LINE)
+/// Where the record ends that starts at `position`. A large one fills its last cache line.
+#[inline]
+fn end_of(position: usize, frame: usize) -> usize {
+    let alignment = if frame < LARGE_FRAME { PREFIX } else { LINE };
+    (position + PREFIX + frame + alignment - 1) & !(alignment - 1)
 }
 
 /// Keeps a value off its neighbours' cache lines, adjacent-line prefetch included.
@@ -32,15 +41,16 @@ const fn record_size(frame: usize) -> usize {
 #[repr(align(128))]
 struct Apart<T>(T);
 
+/// Positions count bytes, and never wrap.
 struct Shared {
     bytes: Box<[UnsafeCell<u8>]>,
     /// The offset of the first cache line in `bytes`.
     start: usize,
-    claimed: Apart<AtomicBool>,
-    /// Bytes ever published. Records from `read` up to here belong to the reader, and the rest
-    /// of the ring to the writer that holds the claim.
+    /// Where the next writer goes on, or [`CLAIMED`].
+    claim: Apart<AtomicUsize>,
+    /// Records from `read` up to here belong to the reader, and the rest of the ring to the writer
+    /// that holds the claim.
     written: Apart<AtomicUsize>,
-    /// Bytes ever consumed.
     read: Apart<AtomicUsize>,
 }
 
@@ -54,6 +64,15 @@ impl Shared {
     fn record(&self, position: usize) -> *mut u8 {
         UnsafeCell::raw_get(self.bytes.as_ptr()).wrapping_add(self.start + position % CAPACITY)
     }
+
+    /// Moves `asked` on to `end`, calling `ask` for each cache line on the way.
+    #[inline(always)]
+    fn prefetch(&self, asked: &mut usize, end: usize, ask: impl Fn(*const u8)) {
+        while *asked < end {
+            ask(self.record(*asked));
+            *asked = (*asked | (LINE - 1)) + 1;
+        }
+    }
 }
 
 /// Makes an empty ring.
@@ -62,11 +81,11 @@ pub(super) fn new() -> (Writer, Reader) {
     // SAFETY: zero is a valid byte. Pages stay untouched until they are used.
     let bytes: Box<[UnsafeCell<u8>]> = unsafe { zeroed.assume_init() };
     let start = bytes.as_ptr().addr().wrapping_neg() % LINE;
-    let (claimed, written, read) = Default::default();
+    let (claim, written, read) = Default::default();
     let shared = Arc::new(Shared {
         bytes,
         start,
-        claimed,
+        claim,
         written,
         read,
     });
@@ -95,10 +114,13 @@ pub(super) struct Writer {
     has_claim: bool,
     position: usize,
     published: usize,
+    prefetched: usize,
     /// The reader's position when last seen; it only grows.
     read: usize,
-    /// The size of the record that was reserved and not yet committed, or zero.
+    /// The end of the record that was reserved, or else `position`.
     reserved: usize,
+    /// Stores that bypass the cache have been made since the last publication.
+    has_streamed: bool,
 }
 
 impl Writer {
@@ -108,23 +130,31 @@ impl Writer {
             has_claim: false,
             position: 0,
             published: 0,
+            prefetched: 0,
             read: 0,
             reserved: 0,
+            has_streamed: false,
         }
     }
 
+    /// Whether it is in the middle of a burst.
+    #[inline(always)]
+    pub(super) fn has_claim(&self) -> bool {
+        self.has_claim
+    }
+
     /// Claims the ring and checks that a frame of `length` bytes fits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room(&mut self, length: usize) -> Result<(), Blocked> {
         if !self.has_claim {
-            if self.shared.claimed.0.swap(true, Acquire) {
+            let position = self.shared.claim.0.swap(CLAIMED, Acquire);
+            if position == CLAIMED {
                 return Err(Blocked::Busy);
             }
             self.has_claim = true;
-            self.position = self.shared.written.0.load(Relaxed);
-            self.published = self.position;
+            (self.position, self.published, self.reserved) = (position, position, position);
         }
-        let end = self.position + record_size(length);
+        let end = end_of(self.position, length);
         if end - self.read > CAPACITY {
             self.read = self.shared.read.0.load(Acquire);
             if end - self.read > CAPACITY {
@@ -135,25 +165,72 @@ impl Writer {
     }
 
     /// Lends the next slot. It holds stale bytes, and is abandoned unless committed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(&mut self, length: usize) -> Result<&mut [u8], Blocked> {
+        let (prefix, frame) = self.reserve_record(length)?.split_at_mut(PREFIX);
+        prefix.copy_from_slice(&(length as u16).to_ne_bytes());
+        Ok(&mut frame[..length])
+    }
+
+    #[inline(always)]
+    fn reserve_record(&mut self, length: usize) -> Result<&mut [u8], Blocked> {
         assert!(length <= MAX_FRAME);
         self.make_room(length)?;
-        self.reserved = record_size(length);
-        let record = self.shared.record(self.position);
-        // SAFETY: the record lies inside `bytes`, whose start is aligned. We hold the claim and
-        // the reader has released this stretch; of the records that it still owns, none reaches
-        // into the spare room if this one does, as both would hold the ring's last line.
-        unsafe {
-            record.cast::<u16>().write(length as u16);
-            Ok(std::slice::from_raw_parts_mut(record.add(PREFIX), length))
-        }
+        self.reserved = end_of(self.position, length);
+        // SAFETY: the record lies inside `bytes`. We hold the claim and the reader has released
+        // this stretch; of the records that it still owns, none reaches into the spare room if
+        // this one does, as both would hold the ring's last byte.
+        Ok(unsafe {
+            std::slice::from_raw_parts_mut(
+                self.shared.record(self.position),
+                self.reserved - self.position,
+            )
+        })
     }
 
     /// Queues the slot that was last reserved.
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit(&mut self) {
-        self.position += std::mem::take(&mut self.reserved);
+        self.advance();
+        self.prefetched = self.prefetched.max(self.position);
+        let end = (self.position + LOOKAHEAD).min(self.read + CAPACITY);
+        self.shared
+            .prefetch(&mut self.prefetched, end, cache::prefetch_for_write);
+    }
+
+    /// Queues a copy of `frame`.
+    pub(super) fn push(&mut self, frame: &[u8]) -> Result<(), Blocked> {
+        self.make_room(frame.len())?;
+        if frame.len() < LARGE_FRAME || !self.position.is_multiple_of(LINE) {
+            self.reserve(frame.len())?.copy_from_slice(frame);
+            self.advance();
+            return Ok(());
+        }
+        // Between distant cores, memory carries more than taking each line from the other's cache.
+        let (head, rest) = frame.split_at(LINE - PREFIX);
+        let (middle, tail) = rest.as_chunks();
+        let [mut first, mut last] = [[0; LINE]; 2];
+        first[..PREFIX].copy_from_slice(&(frame.len() as u16).to_ne_bytes());
+        first[PREFIX..].copy_from_slice(head);
+        last[..tail.len()].copy_from_slice(tail);
+        self.has_streamed = true;
+        let lines = self.reserve_record(frame.len())?.as_chunks_mut().0;
+        let (to_first, lines) = lines.split_at_mut(1);
+        let (to_middle, to_last) = lines.split_at_mut(middle.len());
+        // SAFETY: nothing reads the record before it is published, which fences first. A frame
+        // that ends with a line has no last one.
+        unsafe {
+            cache::stream(to_first, &[first]);
+            cache::stream(to_middle, middle);
+            cache::stream(to_last, &[last]);
+        }
+        self.advance();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.position = self.reserved;
         if self.position - self.published >= PUBLISH_EVERY {
             self.publish();
         }
@@ -161,6 +238,9 @@ impl Writer {
 
     #[inline]
     fn publish(&mut self) {
+        if std::mem::take(&mut self.has_streamed) {
+            cache::finish_streaming();
+        }
         if self.published != self.position {
             self.published = self.position;
             self.shared.written.0.store(self.position, Release);
@@ -173,8 +253,8 @@ impl Writer {
         if self.has_claim {
             self.publish();
             self.has_claim = false;
-            self.reserved = 0;
-            self.shared.claimed.0.store(false, Release);
+            self.reserved = self.position;
+            self.shared.claim.0.store(self.position, Release);
         }
     }
 }
@@ -211,21 +291,30 @@ impl Reader {
     }
 
     /// Lends up to `budget` frames to `deliver`, and returns how many.
-    #[inline]
+    #[inline(always)]
     pub(super) fn drain(&mut self, budget: usize, mut deliver: impl FnMut(&[u8])) -> usize {
         self.look();
-        let mut count = 0;
+        let (mut count, mut prefetched, mut published) = (0, self.position, self.position);
         while count < budget && self.position != self.written {
+            prefetched = prefetched.max(self.position);
+            let end = (self.position + LOOKAHEAD).min(self.written);
+            self.shared.prefetch(&mut prefetched, end, cache::prefetch);
             let record = self.shared.record(self.position);
-            // SAFETY: a writer published this record, with a length of at most `MAX_FRAME`, and
-            // none touches it again until `read` has passed it.
+            // SAFETY: a writer published this record, at an even position and with a length of at
+            // most `MAX_FRAME`, and none touches it again until `read` has passed it.
             let frame = unsafe {
                 std::slice::from_raw_parts(record.add(PREFIX), record.cast::<u16>().read().into())
             };
-            self.position += record_size(frame.len());
+            self.position = end_of(self.position, frame.len());
             deliver(frame);
-            self.shared.read.0.store(self.position, Release);
             count += 1;
+            if count == budget
+                || self.position == self.written
+                || self.position - published >= PUBLISH_EVERY
+            {
+                published = self.position;
+                self.shared.read.0.store(published, Release);
+            }
         }
         count
     }

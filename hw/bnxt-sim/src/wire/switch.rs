@@ -95,6 +95,20 @@ pub(super) enum Way {
 }
 
 impl Uplink {
+    /// Whether a frame of `length` bytes can go on with the current burst.
+    #[inline(always)]
+    pub(super) fn continues_burst(&mut self, destination: Mac, length: usize) -> bool {
+        self.route.as_mut().is_some_and(
+            |Route {
+                 destination: current,
+                 writer,
+                 ..
+             }| {
+                *current == destination && writer.has_claim() && writer.make_room(length).is_ok()
+            },
+        ) && self.stalls.is_empty()
+    }
+
     /// Finds the way for a frame of `length` bytes.
     #[inline]
     pub(super) fn way(&mut self, destination: Mac, length: usize, now: Instant) -> Way {
@@ -211,12 +225,8 @@ impl Drop for Uplink {
 
 fn copy_into(writer: &mut Writer, frame: &[u8]) -> bool {
     for _ in 0..FLOOD_ATTEMPTS {
-        match writer.reserve(frame.len()) {
-            Ok(slot) => {
-                slot.copy_from_slice(frame);
-                writer.commit();
-                return true;
-            }
+        match writer.push(frame) {
+            Ok(()) => return true,
             Err(Blocked::Busy) => std::thread::yield_now(),
             Err(Blocked::Full) => break,
         }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::capture::Capture;
 use super::faults::{Faults, Injector, Tap};
 use super::iface::Iface;
+use super::ring::LARGE_FRAME;
 use super::socket::Socket;
 use super::switch::{Uplink, Way};
 use super::{Config, ETHERNET_HEADER, MAX_FRAME, Mac, lock};
@@ -99,36 +100,55 @@ impl Transmitter {
     /// Lends room for a frame to `destination`, or returns `None` if the wire pushes back.
     ///
     /// The room holds stale bytes. Fill all of it and [`Self::commit`], or else nothing is sent.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, destination: Mac, length: usize) -> Option<&mut [u8]> {
-        let way = match &mut self.outlet.sink {
+        let is_small = self.is_plain && length < LARGE_FRAME;
+        let goes_on = is_small
+            && self
+                .uplink()
+                .is_some_and(|uplink| uplink.continues_burst(destination, length));
+        let way = if goes_on {
+            Way::Direct
+        } else {
+            self.way(destination, length)
+        };
+        self.is_staged = !(way == Way::Direct && is_small);
+        match way {
+            Way::Blocked => None,
+            _ if self.is_staged => {
+                self.staging.resize(length, 0);
+                Some(&mut self.staging)
+            }
+            _ => self.uplink()?.writer()?.reserve(length).ok(),
+        }
+    }
+
+    fn way(&mut self, destination: Mac, length: usize) -> Way {
+        match &mut self.outlet.sink {
             _ if !self.outlet.link_up || length > MAX_FRAME => Way::Indirect,
             Sink::Switch(uplink) if self.is_plain => uplink.way(destination, length, self.now),
             // Leave room for a duplicate and for a frame that was held back.
             Sink::Switch(uplink) => uplink.way(destination, 3 * MAX_FRAME, self.now),
             Sink::Socket(socket) if lock(socket).is_congested(self.now) => Way::Blocked,
             Sink::Socket(_) | Sink::Iface(_) | Sink::Unplugged => Way::Indirect,
-        };
-        self.is_staged = !(way == Way::Direct && self.is_plain);
-        match (way, &mut self.outlet.sink) {
-            (Way::Blocked, _) => None,
-            (_, Sink::Switch(uplink)) if !self.is_staged => uplink.writer()?.reserve(length).ok(),
-            _ => {
-                self.staging.resize(length, 0);
-                Some(&mut self.staging)
-            }
+        }
+    }
+
+    #[inline(always)]
+    fn uplink(&mut self) -> Option<&mut Uplink> {
+        match &mut self.outlet.sink {
+            Sink::Switch(uplink) => Some(uplink),
+            Sink::Socket(_) | Sink::Iface(_) | Sink::Unplugged => None,
         }
     }
 
     /// Sends the frame that was last reserved.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self) {
         self.counters.sent += 1;
         if self.is_staged {
             self.send_staged();
-        } else if let Sink::Switch(uplink) = &mut self.outlet.sink
-            && let Some(writer) = uplink.writer()
-        {
+        } else if let Some(writer) = self.uplink().and_then(Uplink::writer) {
             writer.commit();
         }
     }
@@ -162,12 +182,6 @@ impl Transmitter {
         self.end_burst();
     }
 
-    /// Whether a frame is waiting for a later [`Self::flush`].
-    pub fn has_backlog(&self) -> bool {
-        self.injector.is_holding()
-            || matches!(&self.outlet.sink, Sink::Socket(socket) if lock(socket).has_backlog())
-    }
-
     /// Changes the random faults.
     pub fn set_faults(&mut self, faults: Faults) {
         self.injector.faults = faults;
@@ -196,12 +210,13 @@ impl Transmitter {
     }
 
     pub(super) fn set_link(&mut self, up: bool) {
+        self.end_burst();
         self.outlet.link_up = up;
     }
 
     #[inline]
     fn end_burst(&mut self) {
-        if let Sink::Switch(uplink) = &mut self.outlet.sink {
+        if let Some(uplink) = self.uplink() {
             uplink.flush();
         }
     }

@@ -38,7 +38,7 @@ static ALIGN_RIGHT: [u8; 2 * BLOCK] = {
 };
 
 /// Continues `crc` over `bytes | mask`. `None` if this CPU or length is not served.
-#[inline]
+#[inline(always)]
 pub(super) fn masked_crc(crc: u32, bytes: &[u8], mask: &Mask) -> Option<u32> {
     // The first, partial block must hold all of the incoming CRC.
     let suits = bytes.len() >= BLOCK && bytes.len().is_multiple_of(size_of::<u32>());
@@ -51,16 +51,19 @@ pub(super) fn masked_crc(crc: u32, bytes: &[u8], mask: &Mask) -> Option<u32> {
 fn compute(crc: u32, bytes: &[u8], mask: &Mask) -> u32 {
     // These move a block's two halves one block forward.
     let step = _mm_set_epi64x(const { power(96) }, const { power(160) });
-    let masked = |at: usize| _mm_or_si128(load(&bytes[at..]), load(&mask[at..]));
     // Leading zeros do not change a remainder, so the odd bytes go first and the end is aligned.
-    let mut at = (bytes.len() - 1) % BLOCK + 1;
-    let first = _mm_xor_si128(masked(0), _mm_cvtsi32_si128(!crc as i32));
-    let mut remainder = _mm_shuffle_epi8(first, load(&ALIGN_RIGHT[at..]));
-    while at < MASK_SIZE.min(bytes.len()) {
-        remainder = fold(remainder, step, masked(at));
-        at += BLOCK;
+    let odd = (bytes.len() - 1) % BLOCK + 1;
+    let first = _mm_xor_si128(
+        _mm_or_si128(load(bytes), load(mask)),
+        _mm_cvtsi32_si128(!crc as i32),
+    );
+    let mut remainder = _mm_shuffle_epi8(first, load(&ALIGN_RIGHT[odd..]));
+    let mut blocks = bytes[odd..].as_chunks::<BLOCK>().0.iter();
+    let masks = mask[odd..][..MASK_SIZE].as_chunks::<BLOCK>().0;
+    for (mask, block) in masks.iter().zip(&mut blocks) {
+        remainder = fold(remainder, step, _mm_or_si128(load(block), load(mask)));
     }
-    for block in bytes[at..].as_chunks::<BLOCK>().0 {
+    for block in blocks {
         remainder = fold(remainder, step, load(block));
     }
     !reduce(remainder)

@@ -46,7 +46,7 @@ static IPV6_MASK: Mask = mask(&{
 });
 
 /// The ICRC of `packet`, which runs from the IP header to the end of the padded payload.
-#[inline]
+#[inline(always)]
 pub(crate) fn compute(packet: &[u8], is_ipv6: bool) -> u32 {
     let mask = if is_ipv6 { &IPV6_MASK } else { &IPV4_MASK };
     #[cfg(target_arch = "x86_64")]
@@ -69,6 +69,7 @@ pub(crate) fn compute(packet: &[u8], is_ipv6: bool) -> u32 {
     portable(packet, mask)
 }
 
+#[cold]
 fn portable(packet: &[u8], mask: &Mask) -> u32 {
     let (head, rest) = packet.split_at(packet.len().min(MASK_SIZE));
     let mut masked = *mask;
