@@ -1,4 +1,36 @@
-//! A kernel-bypass poll-mode driver for Broadcom RoCE cards.
+//! A kernel-bypass poll-mode driver for Broadcom RoCE cards, with IP and RDMA verbs on top.
+//!
+//! It has not yet run on a physical card. Devices named `sim` are software NICs with the card's
+//! interface, and need no hardware.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a device | [`Nic::builder`], with an [`Ipoib`] link if you want IP |
+//! | Get its cores | [`Nic::run`] for pinned threads, or [`Nic::ports`] for your own |
+//! | Move IP packets without a copy | [`Core::poll`], [`Core::recv`], [`Core::send`] |
+//! | Use UDP | [`Core::send_udp`], [`Core::recv_udp`] |
+//! | Use TCP | The module `smoltcp`, behind the feature of that name |
+//! | Use RDMA | [`verbs`] |
+//! | Let `pmd-ctl` see the program | [`NicBuilder::control_socket`] |
+//! | Read L3 occupancy | [`cache`] |
+//!
+//! ```no_run
+//! use pmd::{Ipoib, Nic};
+//!
+//! let link = Ipoib::new("198.51.100.1/24".parse()?).peer("192.0.2.2".parse()?);
+//! let nic = Nic::builder("3b:00.0", "192.0.2.1/24".parse()?).ipoib(link).cpus([2]).open()?;
+//! nic.run(|core| {
+//!     while core.running() {
+//!         core.poll()?;
+//!         while let Some(datagram) = core.recv_udp() {
+//!             println!("{} bytes from {}", datagram.payload().len(), datagram.source());
+//!         }
+//!     }
+//!     Ok(())
+//! })?;
+//! nic.close()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
 
@@ -36,3 +68,9 @@ pub use nic::{Nic, Stopper};
 pub use packet::Packet;
 
 pub use crate::core::{Core, Port};
+
+/// Keeps the manual's programs working.
+#[cfg(all(doctest, feature = "sim"))]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
