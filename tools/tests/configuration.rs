@@ -114,7 +114,7 @@ fn a_mistake_names_its_line_and_a_way_out() {
         &["line 5", "`peers`", "did you mean `peer`"],
     );
     assert_refused(
-        changed("198.51.100.1/24", "192.0.2.7/25"),
+        changed("2001:db8::1/64", "192.0.2.7/25"),
         &[],
         &["line 4", "overlap"],
     );

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// An echo request for the control thread to send, on whichever link has the address.
+/// An echo request for the control thread to send on the IPoIB link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PingRequest {
     /// Identifies it to [`Hub::finish_ping`](crate::Hub::finish_ping), and suits the ICMP

@@ -176,19 +176,25 @@ impl Net {
 
     /// Closes a host in good order, as SIGTERM would.
     pub fn stop(&mut self, host: usize) {
+        self.try_stop(host).expect("the NIC closes");
+    }
+
+    /// As [`stop`](Self::stop), where firmware may refuse a command of the teardown.
+    pub fn try_stop(&mut self, host: usize) -> pmd::Result<()> {
         let Some(Host {
             cores, nic, card, ..
         }) = self.hosts[host].take()
         else {
-            return;
+            return Ok(());
         };
         drop(cores);
-        nic.close().expect("the NIC closes");
+        let closed = nic.close();
         let violations = card.violations();
         assert!(
             violations.is_empty(),
             "host {host} broke the card's rules: {violations:#?}"
         );
+        closed
     }
 
     /// Ends a host without a word to its peers, as `kill -9` would.

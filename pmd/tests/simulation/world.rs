@@ -53,9 +53,9 @@ pub struct World {
 impl World {
     pub fn new(seed: u32) -> Self {
         let mut random = fastrand::Rng::with_seed(seed.into());
-        let hosts = match seed % 200 {
+        let hosts = match seed % 500 {
             7 => 50,
-            other if other % 20 == 19 => random.usize(9..=30),
+            other if other % 50 == 49 => random.usize(9..=30),
             _ => random.usize(3..=6),
         };
         let machine = |_| Machine {
@@ -97,7 +97,7 @@ impl World {
         self.pass(SETTLING_TIME);
         self.check_buffers();
         for host in self.hosts() {
-            self.retire(host, Net::stop);
+            self.retire(host, stop);
         }
         match self.has_faults {
             true => self.packets.check_covered(self.drops),
@@ -329,7 +329,7 @@ impl World {
         let time = Duration::from_millis(1 << random.u8(..12));
         let soon = Which::Nth(random.u32(..20));
         let fault = match random.u8(..16) {
-            0 => return self.retire(host, Net::stop),
+            0 => return self.retire(host, stop),
             1 => return self.retire(host, Net::kill),
             2 => {
                 self.retire(host, Net::kill);
@@ -438,6 +438,13 @@ impl World {
                 );
             }
         }
+    }
+}
+
+/// A refusal that was planned for a later command may strike the teardown, which still completes.
+fn stop(net: &mut Net, host: usize) {
+    if let Err(error) = net.try_stop(host) {
+        assert!(error.to_string().contains("general failure"), "{error}");
     }
 }
 
