@@ -139,7 +139,7 @@ page_kib_of() {
 
 # Prints the chosen page size in KiB, after checking that the machine has it.
 chosen_page_kib() {
-  local kib=${PAGE_KIB:-$(awk '$1 == "Hugepagesize:" { print $2 }' "$SYSROOT/proc/meminfo")}
+  local kib=${PAGE_KIB:-$(meminfo_kib Hugepagesize)}
   if [[ ! -d $GLOBAL_POOLS/hugepages-${kib}kB ]]; then
     local pool sizes=()
     for pool in "$GLOBAL_POOLS"/hugepages-*; do sizes+=("$(format_kib "$(page_kib_of "$pool")")"); done
@@ -148,10 +148,13 @@ chosen_page_kib() {
   echo "$kib"
 }
 
-# resize POOL PAGES: never goes below the pages in use, and fails on a short grant.
+meminfo_kib() { awk -v name="$1:" '$1 == name { print $2 }' "$SYSROOT/proc/meminfo"; }
+
+# resize POOL PAGES: never goes below the pages in use. A short grant fails, and is given back.
 resize() {
-  local pool=$1 wanted=$2 total used granted what
-  what="pages of $(format_kib "$(page_kib_of "$pool")") on node $(node_of "$pool")"
+  local pool=$1 wanted=$2 kib node total used available granted what
+  kib=$(page_kib_of "$pool") node=$(node_of "$pool")
+  what="pages of $(format_kib "$kib") on node $node"
   total=$(<"$pool/nr_hugepages")
   used=$((total - $(<"$pool/free_hugepages")))
   if ((wanted < used)); then
@@ -159,14 +162,21 @@ resize() {
     wanted=$used
   fi
   ((wanted != total)) || return 0
+
+  # The kernel would try, and leave the machine without memory.
+  available=$(meminfo_kib MemAvailable)
+  (((wanted - total) * kib < available)) ||
+    die "cannot grant $wanted $what: that takes $(format_kib $(((wanted - total) * kib))) more," \
+      "and only $((available >> 10))M of memory is available; ask for less"
+
   [[ -w $pool/nr_hugepages ]] || die "changing the $what needs root; run this with sudo"
   echo "$wanted" >"$pool/nr_hugepages" || die "the kernel refused $wanted $what"
   granted=$(<"$pool/nr_hugepages")
   ((granted < wanted)) || return 0
-  say "the kernel granted $granted of $wanted $what, as memory is short or fragmented;" \
+  echo "$total" >"$pool/nr_hugepages"
+  die "the kernel granted only $granted of $wanted $what, as memory is short or fragmented;" \
     "ask for less, or reserve them at boot with the kernel parameters" \
-    "hugepagesz=$(format_kib "$(page_kib_of "$pool")") hugepages=$(node_of "$pool"):$wanted"
-  STATUS=1
+    "hugepagesz=$(format_kib "$kib") hugepages=$node:$wanted"
 }
 
 clear_pages() {
@@ -239,13 +249,11 @@ main() {
       wrong_usage "$(format_kib "$RESERVE_KIB") is not a multiple of the page size, $(format_kib "$kib")"
   fi
 
-  STATUS=0
   if $UNMOUNT; then unmount_pages; fi
   if $CLEAR; then clear_pages; fi
   if [[ $RESERVE_KIB ]]; then reserve_pages; fi
   if $MOUNT; then mount_pages; fi
   if $SHOW; then show; fi
-  exit "$STATUS"
 }
 
 main "$@"

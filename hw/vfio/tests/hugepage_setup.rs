@@ -23,7 +23,10 @@ struct Machine(TempDir);
 impl Machine {
     fn new() -> Self {
         let machine = Self(TempDir::new().unwrap());
-        machine.write("proc/meminfo", "Hugepagesize:       2048 kB\n");
+        machine.write(
+            "proc/meminfo",
+            "MemAvailable: 8388608 kB\nHugepagesize: 2048 kB\n",
+        );
         machine.write("proc/mounts", "");
         for size in [SMALL, LARGE] {
             machine.write(
@@ -153,6 +156,7 @@ fn a_mistake_is_explained_and_changes_nothing() {
         ("-c -r 512", 2, "did you mean 512M"),
         ("-c --bogus", 2, "--help"),
         ("-c 1G", 2, "unexpected argument"),
+        ("-r 64G", 1, "only 8192M of memory is available"),
         ("-c -n 1", 1, "this machine has: 0 2"),
         ("-c -p 16M", 1, "it has: 1G 2M"),
     ] {

@@ -18,9 +18,9 @@ is_idempotent() {
   (($(grep -c hugetlbfs /proc/mounts) == 1))
 }
 
-fails_on_short_grant() {
-  expect_failure 'granted [0-9]+ of 32768 pages' hugepage-setup.sh --reserve 64G
-  reserves
+refuses_too_much() {
+  expect_failure 'cannot grant 32768 pages' hugepage-setup.sh --reserve 64G
+  (($(<$HUGEPAGES/free_hugepages) == 256))
 }
 
 binds() {
@@ -123,7 +123,7 @@ checks() {
   local mode
   check "hugepage-setup.sh: reserves and mounts" reserves
   check "hugepage-setup.sh: a second run changes nothing" is_idempotent
-  check "hugepage-setup.sh: fails on a short grant" fails_on_short_grant
+  check "hugepage-setup.sh: refuses more than the machine has" refuses_too_much
   check "pmd-ctl: binds both cards to vfio-pci" binds
   for mode in ud cm; do
     check "pmd: $mode: both cards come up" comes_up $mode
