@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Small helpers for the host and the guest alike.
 
+# Multiplies every time limit, for a slow or busy machine.
+PATIENCE=${PMD_LAB_PATIENCE:-1}
+
 note() { echo "${PROGRAM:-lab}: $*" >&2; }
 
 die() {
@@ -24,7 +27,7 @@ install_packages() {
 
 # wait_until SECONDS COMMAND...: repeats the command until it succeeds, or fails at the deadline.
 wait_until() {
-  local limit=$1 deadline=$((SECONDS + $1))
+  local limit=$(($1 * PATIENCE)) deadline=$((SECONDS + $1 * PATIENCE))
   shift
   until "$@"; do
     ((SECONDS < deadline)) || {

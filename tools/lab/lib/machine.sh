@@ -81,7 +81,7 @@ begin_output() {
 }
 
 write_variables() {
-  printf '%s\n' "CHIP=$CHIP" "${CHECK_VARIABLES[@]}" >"$OUT/variables"
+  printf '%s\n' "CHIP=$CHIP" "PATIENCE=$PATIENCE" "${CHECK_VARIABLES[@]}" >"$OUT/variables"
 }
 
 # start_card INDEX: starts its server, and gives it a PCIe port of its own.
@@ -110,7 +110,7 @@ boot_guest() {
   echo "$1" >"$OUT/job"
   # QEMU aborts on vfio-user without caching-mode. With iommu=pt the kernel's drivers map memory
   # once rather than per buffer, and vfio-pci still gets translation.
-  timeout -k 5 "$GUEST_TIMEOUT" \
+  timeout -k 5 $((GUEST_TIMEOUT * PATIENCE)) \
     "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$ROOT/usr/bin/qemu-system-x86_64" \
     -L "$ROOT/usr/share/qemu" -L "$ROOT/usr/share/seabios" -accel tcg \
     -M q35,memory-backend=ram,sata=off,smbus=off,i8042=off \
@@ -131,7 +131,7 @@ finish_guest() {
   local title="qemu: the guest finishes its job" status=0 card
   wait "$QEMU" || status=$?
   if ((status == 124)); then
-    report_failure "$title" "it hung; stopped after $GUEST_TIMEOUT s" "$OUT/console.log"
+    report_failure "$title" "it hung; stopped after $((GUEST_TIMEOUT * PATIENCE)) s" "$OUT/console.log"
   elif ((status != 0)); then
     report_failure "$title" "QEMU's status is $status" "$OUT/qemu.log"
   elif [[ $(cat "$OUT/job-status" 2>/dev/null) != 0 ]]; then
