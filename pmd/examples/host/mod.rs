@@ -10,7 +10,7 @@ use pmd::{Cidr, Core, Nic};
 /// How long a silent peer is waited for.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A real poller would spin. These examples share their CPUs with their peers.
-pub const NAP: Duration = Duration::from_micros(100);
+pub const NAP: Duration = Duration::from_micros(500);
 
 #[derive(clap::Args)]
 pub struct Options {
