@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bnxt_rig::Net;
-use pmd::verbs::{Access, Completion, Operation, QpOptions, QueuePair, Region, Request};
+use pmd::verbs::{Access, Completion, Operation, QpOptions, QueuePair, Region, Remote, Request};
 
 use crate::pattern;
 
@@ -26,7 +26,9 @@ pub struct Stream {
     sender: End,
     receiver: End,
     is_connected: bool,
-    window: Region,
+    window: Remote,
+    /// It goes with its host, whose software NIC it would otherwise keep on the switch.
+    region: Option<Region>,
     /// The messages that have not arrived yet, as id and length.
     in_flight: VecDeque<(u64, usize)>,
     /// What each open read must find, as id and length.
@@ -44,7 +46,7 @@ impl Stream {
             .receive_depth(DEPTH as u32);
         let (sender, receiver) = net.pair(from, to);
         let (sender, receiver) = (sender.core(), receiver.core());
-        let window = receiver.register(LONGEST, access).ok()?;
+        let region = receiver.register(LONGEST, access).ok()?;
         let qps = (
             sender.create_qp(options).ok(),
             receiver.create_qp(options.remote_access(access)).ok(),
@@ -65,7 +67,8 @@ impl Stream {
             sender: end(from, qps.0),
             receiver: end(to, qps.1),
             is_connected: false,
-            window,
+            window: region.remote(),
+            region: Some(region),
             in_flight: VecDeque::new(),
             reads: VecDeque::new(),
             last_write: None,
@@ -96,6 +99,7 @@ impl Stream {
 
     /// The host's cores are about to go. After a lost device, it must have flushed everything.
     pub fn forget(&mut self, host: usize, must_be_flushed: bool) {
+        self.region.take_if(|_| host == self.receiver.host);
         for end in [&mut self.sender, &mut self.receiver] {
             if end.host == host && end.qp.take().is_some() && must_be_flushed {
                 assert!(
@@ -145,13 +149,10 @@ impl Stream {
         let mut content = (id, pattern::random_len(random, LONGEST));
         let (operation, request) = match (random.u8(..4), self.last_write) {
             // Fenced, or it could overtake a read that is being repeated.
-            (0, _) => (
-                Operation::Write,
-                Request::write(self.window.remote()).fenced(),
-            ),
+            (0, _) => (Operation::Write, Request::write(self.window).fenced()),
             (1, Some(written)) => {
                 content = written;
-                (Operation::Read, Request::read(self.window.remote()))
+                (Operation::Read, Request::read(self.window))
             }
             _ => (Operation::Send, Request::send()),
         };

@@ -177,11 +177,11 @@ impl World {
         end(&mut self.net, host);
         let mut drops = hub.stats().total.drops;
         drops.retain(|reason, count| *count > 0 && reason != "bad_mad");
-        self.note(host, format_args!("ends with {drops:?}"));
         self.drops.by_hosts += drops.values().sum::<u64>();
-        // What is still on its way to the card must be counted too.
-        while card.step(self.net.clock.now()) {}
+        // What is still on its way to the card, or held back by it, must be counted too.
+        while card.step(self.net.clock.now() + Duration::from_secs(1)) {}
         let counters = card.counters();
+        self.note(host, format_args!("ends with {drops:?}"));
         let wire = counters.wire;
         self.drops.by_cards_and_wire += counters.rdma.no_buffer - counters.rdma.put_off;
         if self.has_faults {
@@ -189,6 +189,7 @@ impl World {
                 + wire.corrupted
                 + wire.discarded
                 + counters.rx_offline
+                + counters.rx_oversize
                 + counters.rx_filtered
                 + counters.rdma.misaddressed
                 + counters.rdma.oversize;

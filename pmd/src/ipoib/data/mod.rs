@@ -27,6 +27,8 @@ use crate::pools::Pools;
 
 /// The most completions that one poll reaps.
 const POLL_BUDGET: usize = 64;
+/// More than any CQ needs to run empty, yet a faulty card cannot keep a closing core for ever.
+const MAX_CLOSING_POLLS: usize = 1 << 16;
 /// The agent's table, and the requests that it has not seen yet.
 const MAX_CORE_NEIGHBOURS: usize = MAX_NEIGHBOURS + mailbox::DEPTH;
 
@@ -206,7 +208,11 @@ impl DataPath {
 
     /// Reports what the stopped QPs had outstanding, and counts what never got that far.
     pub(crate) fn close(mut self) {
-        self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools));
+        for _ in 0..MAX_CLOSING_POLLS {
+            if self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools)) == 0 {
+                break;
+            }
+        }
         self.inbound.publish(self.lane.probe());
         let stranded = self.waiting.len() + self.copying.len() + self.inbound.packets.len();
         self.lane
