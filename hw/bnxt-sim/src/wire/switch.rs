@@ -98,15 +98,13 @@ impl Uplink {
     /// Whether a frame of `length` bytes can go on with the current burst.
     #[inline(always)]
     pub(super) fn continues_burst(&mut self, destination: Mac, length: usize) -> bool {
-        self.route.as_mut().is_some_and(
-            |Route {
-                 destination: current,
-                 writer,
-                 ..
-             }| {
-                *current == destination && writer.has_claim() && writer.make_room(length).is_ok()
-            },
-        ) && self.stalls.is_empty()
+        let route = self
+            .route
+            .as_mut()
+            .filter(|route| route.destination == destination);
+        route
+            .is_some_and(|route| route.writer.has_claim() && route.writer.make_room(length).is_ok())
+            && self.stalls.is_empty()
     }
 
     /// Finds the way for a frame of `length` bytes.

@@ -10,12 +10,15 @@ use crate::{Header, Opcode, Psn};
 /// The most packets, and so messages, that await acknowledgement.
 const MAX_WINDOW: u32 = 128;
 /// Every loss halves the window down to this, since all that follows a gap is sent in vain.
-const MIN_WINDOW: u32 = 8;
+const MIN_WINDOW: u32 = 32;
 /// Inside a long message, every so many PSNs ask for an acknowledgement.
 const ACK_EVERY: u32 = 16;
 /// The timer may run for one to four times its nominal value. We start at one, to recover fast,
 /// and double it this often, to outlast a peer that is merely slow.
-const MAX_DOUBLINGS: u8 = 2;
+const MAX_DOUBLINGS: i8 = 2;
+/// After recent losses the timer starts this many halvings short, since a lost NAK or last packet
+/// would otherwise idle the connection for a whole timeout. These early resends use up no retry.
+const EARLY_HALVINGS: i8 = 4;
 const TIMEOUT_UNIT_NANOS: u64 = 4096;
 const MAX_TIMEOUT_CODE: u8 = 31;
 const ENDLESS_RNR_RETRIES: u8 = 7;
@@ -116,6 +119,8 @@ pub struct Requester<T> {
     /// Resends, and RNR NAKs, since the last progress.
     retries: u8,
     rnr_retries: u8,
+    /// The timer runs for its nominal value times two to this power.
+    backoff: i8,
     deadline: Option<Instant>,
     is_waiting_for_buffer: bool,
 }
@@ -136,6 +141,7 @@ impl<T: Copy> Requester<T> {
             window: MAX_WINDOW,
             retries: 0,
             rnr_retries: 0,
+            backoff: 0,
             deadline: None,
             is_waiting_for_buffer: false,
         }
@@ -250,6 +256,13 @@ impl<T: Copy> Requester<T> {
             return Ok(());
         }
         counters.timeouts += 1;
+        if self.backoff < 0 {
+            self.backoff += EARLY_HALVINGS / 2;
+            self.go_back();
+            self.restart_timer(now);
+            return Ok(());
+        }
+        self.backoff = (self.backoff + 1).min(MAX_DOUBLINGS);
         self.retry(now)
     }
 
@@ -396,6 +409,11 @@ impl<T: Copy> Requester<T> {
     fn note_progress(&mut self, now: Instant) {
         (self.retries, self.rnr_retries) = (0, 0);
         self.window = (self.window + 1).min(MAX_WINDOW);
+        self.backoff = if self.window < MAX_WINDOW {
+            -EARLY_HALVINGS
+        } else {
+            0
+        };
         self.is_waiting_for_buffer = false;
         self.restart_timer(now);
     }
@@ -438,8 +456,11 @@ impl<T: Copy> Requester<T> {
     fn restart_timer(&mut self, now: Instant) {
         let runs = self.config.timeout != 0 && self.unacked != self.sent_end;
         self.deadline = runs.then(|| {
-            let exponent =
-                self.config.timeout.min(MAX_TIMEOUT_CODE) + self.retries.min(MAX_DOUBLINGS);
+            let exponent = self
+                .config
+                .timeout
+                .min(MAX_TIMEOUT_CODE)
+                .saturating_add_signed(self.backoff);
             now + Duration::from_nanos(TIMEOUT_UNIT_NANOS << exponent)
         });
     }

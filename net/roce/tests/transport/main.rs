@@ -85,6 +85,24 @@ fn row_01_a_lost_last_packet_or_ack_is_recovered_by_the_timer() {
 }
 
 #[test]
+fn row_01_after_a_loss_the_timer_starts_early_and_costs_no_retry() {
+    let mut link = Link::new(config());
+    link.send(2 * MTU);
+    link.run(&mut lose_once(Opcode::SEND_FIRST, 100));
+    let start = link.now;
+    link.send(1);
+    link.run(&mut lose_once(Opcode::SEND_ONLY, 102));
+    assert_eq!(link.now - start, ACK_TIMEOUT / 16);
+    let start = link.now;
+    link.send(1);
+    link.run(&mut Vec::clear);
+    assert_eq!(
+        link.now - start,
+        ACK_TIMEOUT / 16 + ACK_TIMEOUT / 4 + ACK_TIMEOUT * (1 + 2 + 6 * 4)
+    );
+}
+
+#[test]
 fn row_08_a_silent_peer_exhausts_the_retries() {
     let mut link = Link::new(config());
     let start = link.now;
