@@ -27,7 +27,10 @@ impl Frame {
     pub fn encode(&self) -> Vec<u8> {
         let envelope = Envelope::new(&self.flow);
         let mut frame = vec![0; envelope.frame_length(self.header.opcode, self.payload.len())];
-        let fill = |room: &mut [u8]| Ok::<_, Infallible>(room.copy_from_slice(&self.payload));
+        let fill = |room: &mut [u8]| {
+            room.copy_from_slice(&self.payload);
+            Ok::<_, Infallible>(())
+        };
         let Ok(()) = envelope.write(&mut frame, &self.header, self.payload.len(), fill);
         frame
     }

@@ -310,7 +310,9 @@ fn the_captured_mellanox_req_is_answered_with_a_rej() {
         }
         let (sender, sent) = mpsc::channel();
         net[B].card.set_tap(Some(Box::new(move |frame| {
-            let _ = mad_in(frame).map(|message| sender.send((frame[..6].to_vec(), message)));
+            if let Some(message) = mad_in(frame) {
+                let _ = sender.send((frame[..6].to_vec(), message));
+            }
             Verdict::Pass
         })));
         net[B].card.inject_frame(frame);
