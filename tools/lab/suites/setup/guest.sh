@@ -27,7 +27,8 @@ installs() {
 }
 
 unit_verifies() {
-  expect_output '' systemd-analyze verify --man=no "$SERVICE.service"
+  # This tool takes what follows a colon for an alias.
+  expect_output '' systemd-analyze verify --man=no pmd@card.service
   [[ -z $OUTPUT ]]
 }
 

@@ -109,6 +109,7 @@ polls_without_system_calls() {
 bench() {
   local common=("$1" --mode "$2" --verify "${@:4}")
   start server pmd-bench "${common[@]}" -d "${CARDS[1]}" --ip 192.0.2.2/24 --cores 1
+  wait_until 60 grep -q "Waiting for a client" "$OUT/server.log"
   json_holds ".simulated == false and (.results[0] | .corrupt == 0 and .received == .sent and $3)" \
     pmd-bench "${common[@]}" -d "${CARDS[0]}" --ip 192.0.2.1/24 --cores 0 --json 192.0.2.2
   finish server
