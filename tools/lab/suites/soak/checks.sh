@@ -3,7 +3,6 @@
 # shellcheck source=tools/lab/lib/namespaces.sh
 source "$LIB/namespaces.sh"
 
-CHECK_TIMEOUT=$((SOAK_SECONDS + 120))
 WIRE=loss=0.005,reorder=0.005,dup=0.005,corrupt=0.005
 SAMPLES=$OUT/samples
 # The dump ring and the allocator's caches take this much as they fill.
@@ -75,7 +74,8 @@ stays_flat() {
 }
 
 checks() {
-  check "pmd --tun: $SOAK_SECONDS s of random faults, with every echo intact" soaks
+  CHECK_TIMEOUT=$((SOAK_SECONDS + 120)) \
+    check "pmd --tun: $SOAK_SECONDS s of random faults, with every echo intact" soaks
   check "pmd: memory stays flat" stays_flat 2 "$SLACK_KIB"
   check "pmd: descriptors stay flat" stays_flat 3 0
   check "pmd: threads stay flat" stays_flat 4 0
