@@ -27,10 +27,12 @@ impl Hook {
     pub(crate) fn new(device: &DeviceName, clock: Clock) -> Result<Self> {
         let power_up =
             || bnxt_sim::Card::new(&device.software_nic_options()?).map_err(crate::Error::host);
-        Ok(Self {
-            clock,
-            card: device.is_simulated().then(power_up).transpose()?,
-        })
+        let card = device.is_simulated().then(power_up).transpose()?;
+        // Only tests, which run on virtual time, read it.
+        if let Some(card) = card.as_ref().filter(|_| !clock.is_virtual()) {
+            card.stop_command_log();
+        }
+        Ok(Self { clock, card })
     }
 
     pub(crate) fn function(&self) -> Option<Box<dyn PciFunction>> {

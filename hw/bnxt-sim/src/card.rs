@@ -103,6 +103,11 @@ impl Card {
         }
     }
 
+    /// Keeps no more commands. A full log takes several megabytes.
+    pub fn stop_command_log(&self) {
+        self.model().host.log.is_stopped = true;
+    }
+
     /// The last 4096 firmware commands.
     pub fn command_log(&self) -> Vec<LoggedCommand> {
         self.model().host.log.kept.iter().cloned().collect()

@@ -76,14 +76,18 @@ impl Serialize for Fields<'_> {
 pub(crate) struct CommandLog {
     pub kept: VecDeque<LoggedCommand>,
     pub total: u64,
+    pub is_stopped: bool,
 }
 
 impl CommandLog {
     pub fn push(&mut self, command: LoggedCommand) {
+        self.total += 1;
+        if self.is_stopped {
+            return;
+        }
         if self.kept.len() == MAX_KEPT {
             self.kept.pop_front();
         }
         self.kept.push_back(command);
-        self.total += 1;
     }
 }
