@@ -4,7 +4,7 @@
 //! check is left for [`Lane::reap_unusual`].
 
 use bnxt_dma::{Packet, Shelf};
-use bnxt_driver::queues::{Cqe, Head, ReceiveRing, Shape};
+use bnxt_driver::queues::{Cqe, Head, ReceiveRing, SendRing, Shape};
 
 use super::qp::{Entry, Qp, ReceiveNote};
 use super::srq::Srq;
@@ -26,6 +26,36 @@ type Next = Result<Head, Stop>;
 struct Progress<'a> {
     budget: usize,
     work: &'a mut usize,
+}
+
+/// Held while a sink hears of a receive. If the sink panics and the CQE stayed, the next poll would
+/// take it for that of a later receive with the same tag, and lend a buffer that the card holds.
+pub(super) struct ConsumeOnPanic<'a>(pub &'a mut Common);
+
+impl ConsumeOnPanic<'_> {
+    #[inline(always)]
+    pub(super) fn cancel(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for ConsumeOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.cq.advance(&mut self.0.ringer);
+    }
+}
+
+/// Held while a sink hears of a send. If the sink panics, the sends from `next` on become
+/// outstanding again, and the next poll finds their CQE still there.
+struct ResumeOnPanic<'a> {
+    ring: &'a mut SendRing,
+    next: u32,
+}
+
+impl Drop for ResumeOnPanic<'_> {
+    fn drop(&mut self) {
+        self.ring.unretire(self.next);
+    }
 }
 
 impl Lane {
@@ -173,7 +203,9 @@ impl Common {
             let receipt = cqe.receipt(DATAGRAM);
             let (id, packet) = expected(complete(receipt.tag, receipt.length))?;
             let packet = self.count_receive(packet, receipt.length);
+            let unwinding = ConsumeOnPanic(self);
             sink.received(Handle(handle), id, &receipt, packet);
+            unwinding.cancel();
             let head = self.next(progress)?;
             if !head.is(Shape::message(DATAGRAM, SHARED)) {
                 return Ok(head);
@@ -220,7 +252,10 @@ impl Common {
                 self.packets -= 1;
             }
             if slot.note.signalled {
+                let (ring, next) = (&mut qp.state.sq, number);
+                let unwinding = ResumeOnPanic { ring, next };
                 sink.sent(handle, slot.note.id, slot.note.kind, packet);
+                std::mem::forget(unwinding);
             }
         }
     }

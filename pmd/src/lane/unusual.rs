@@ -6,7 +6,7 @@ use bnxt_hsi::cqe::{STATUS_OK, receive_flags};
 use bnxt_hsi::wqe::kind::RECEIVE;
 
 use super::qp::Entry;
-use super::reap::complete_own;
+use super::reap::{ConsumeOnPanic, complete_own};
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink, status};
 
@@ -173,7 +173,9 @@ impl Lane {
         if receipt.status == STATUS_OK {
             self.common.trace_success(Direction::Receive);
             let packet = self.common.count_receive(packet, length);
+            let unwinding = ConsumeOnPanic(&mut self.common);
             sink.received(handle, id, receipt, packet);
+            unwinding.cancel();
             return Ok(());
         }
         self.common.packets -= usize::from(packet.is_some());
@@ -183,12 +185,10 @@ impl Lane {
             state.end.evidence.flushed += u64::from(status.class() == Class::Flush);
             state.qpn
         });
-        self.common.fail(
-            handle,
-            qpn,
-            Failed::receive(id, status, receipt.status),
-            sink,
-        );
+        let failed = Failed::receive(id, status, receipt.status);
+        let unwinding = ConsumeOnPanic(&mut self.common);
+        unwinding.0.fail(handle, qpn, failed, sink);
+        unwinding.cancel();
         Ok(())
     }
 

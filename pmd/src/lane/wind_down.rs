@@ -1,9 +1,11 @@
 //! The core's side of handing queues over: taking orders, flushing and retiring.
 
+use std::sync::Arc;
+
 use bnxt_diag::CompletionStatus;
 use bnxt_hsi::cqe::{receive_status, request_status};
 
-use super::mailbox::{Order, Report};
+use super::mailbox::{Mailbox, Order, Report};
 use super::qp::{Entry, Keys, Qp};
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink};
@@ -11,17 +13,34 @@ use super::{Common, Failed, Handle, Lane, Sink};
 /// The most QPs that one poll flushes or retires, unless the lane has been shut.
 const QPS_PER_POLL: usize = 8;
 
+/// Has the next poll finish what a sink's panic cut short.
+struct AttendAgainOnPanic<'a>(&'a Mailbox);
+
+impl Drop for AttendAgainOnPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.ask_attention();
+        }
+    }
+}
+
 impl Lane {
     /// Takes orders and does chores. Returns how many there were.
     #[cold]
     #[inline(never)]
     pub(super) fn attend(&mut self, sink: &mut impl Sink) -> usize {
-        self.common.mailbox.clear_attention();
+        let mailbox = Arc::clone(&self.common.mailbox);
+        mailbox.clear_attention();
+        let _unwinding = AttendAgainOnPanic(&mailbox);
         let orders = self.take_orders() + sink.woken();
         let mut chores = self.common.winding_down.len();
         if self.shut.is_some() {
-            // The owner may never poll again, so everything is due now.
-            while let Some(cqe) = self.common.cq.peek().filter(|_| !self.all_due()) {
+            // The owner may never poll again, so everything is due now. A failed CQE moves the due
+            // point on, so a card that wrote them without end needs a bound of its own.
+            let end = self.common.cq.consumed() + u64::from(self.common.cq.size());
+            while self.common.cq.consumed() < end.min(self.common.latest_due)
+                && let Some(cqe) = self.common.cq.peek()
+            {
                 self.reap_unusual(cqe, sink);
             }
         } else {
@@ -39,10 +58,6 @@ impl Lane {
             self.common.mailbox.ask_attention();
         }
         orders + chores
-    }
-
-    fn all_due(&self) -> bool {
-        self.common.cq.consumed() >= self.common.latest_due
     }
 
     /// Carries out the keeper's orders, which touches no sink. Returns how many there were.
@@ -130,20 +145,22 @@ impl Lane {
     /// Takes the first listed QP as far as it can go.
     fn do_chore(&mut self, sink: &mut impl Sink) {
         let common = &mut self.common;
-        let Some(handle) = common.winding_down.pop_front() else {
+        // It stays listed until it has been flushed, in case the sink panics.
+        let Some(&handle) = common.winding_down.front() else {
             return;
         };
         let Some(qp) = Entry::find(&mut self.qps, handle) else {
+            common.winding_down.pop_front();
             return;
         };
         // Work that succeeded before the QP stopped must not be reported as flushed.
         let end = &mut qp.state.end;
         if !end.terminated && common.cq.consumed() < end.due && common.cq.peek().is_some() {
-            common.winding_down.push_back(handle);
-            return;
+            return common.winding_down.rotate_left(1);
         }
-        end.listed = false;
         common.flush(handle, qp, sink);
+        common.winding_down.pop_front();
+        qp.state.end.listed = false;
         let Some(confirmed) = qp.state.end.stopped else {
             return;
         };

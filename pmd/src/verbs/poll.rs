@@ -68,6 +68,8 @@ impl Core {
     ///
     /// If the device has been lost, all outstanding work is flushed before the error is returned.
     ///
+    /// If `handle` panics, the next call goes on with the completion after the one that it had.
+    ///
     /// Mark a closure `#[inline(always)]`, and the parts of a completion that it ignores are never
     /// computed.
     #[inline(always)]

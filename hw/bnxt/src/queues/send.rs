@@ -322,6 +322,13 @@ impl SendRing {
         self.full_at = self.full_at.wrapping_add(count);
     }
 
+    /// Takes back the last [`retire`](Self::retire), for the requests from `number` on.
+    #[inline]
+    pub fn unretire(&mut self, number: u32) {
+        self.full_at = self.full_at.wrapping_sub(self.oldest.wrapping_sub(number));
+        self.oldest = number;
+    }
+
     /// A copy of the start of a WQE.
     pub fn wqe(&self, wqe: Position) -> WqeCopy {
         WqeCopy::of(&self.slots, wqe.0 as usize)
