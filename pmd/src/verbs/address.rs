@@ -33,6 +33,9 @@ impl Endpoint {
 }
 
 /// The way to a host, for datagrams. It stays usable while any clone exists.
+///
+/// It is for the cores of the [`Nic`](crate::Nic) that resolved it, until that is reopened. On any
+/// other, a datagram fails its queue pair or goes to the wrong host.
 #[derive(Clone, Debug)]
 pub struct Host(pub(super) Path);
 

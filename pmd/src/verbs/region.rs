@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use bnxt_dma::DmaBuf;
+use bnxt_dma::{DmaBuf, DmaSpace};
 use bnxt_driver::queues::{self, Segment};
 use bnxt_driver::{MemoryKey, MrSpec};
 
@@ -27,6 +28,8 @@ pub struct Region {
     /// None only during the drop.
     memory: Option<DmaBuf>,
     key: MemoryKey,
+    /// What work requests call its first byte.
+    address: u64,
     control: Handle,
     not_sync: PhantomData<Cell<()>>,
 }
@@ -34,19 +37,37 @@ pub struct Region {
 impl Core {
     /// Allocates and registers `len` bytes of zeros, which peers may use as `access` says.
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
-        let (memory, key) = self
+        let (memory, key, address) = self
             .control
             .with_control(|control| register(&mut control.services, len, access))??;
         Ok(Region {
             memory: Some(memory),
             key,
+            address,
             control: self.control.clone(),
             not_sync: PhantomData,
         })
     }
 }
 
-fn register(services: &mut Services, len: usize, access: Access) -> Result<(DmaBuf, MemoryKey)> {
+/// An address for `len` bytes at `iova` that no other region of this process has or had.
+///
+/// Keys and IOVAs repeat, between NICs and over time. With these addresses the card refuses work
+/// that names a region which is gone or is another NIC's, rather than doing it on the wrong one.
+fn unique_address(iova: u64, len: usize) -> u64 {
+    /// The place in a hugepage must stay, so that the region can be listed in those.
+    const UNIT: u64 = DmaSpace::MAX_ALIGN as u64;
+    static NEXT: AtomicU64 = AtomicU64::new(UNIT);
+    let offset = iova % UNIT;
+    let span = (offset + len as u64).next_multiple_of(UNIT);
+    NEXT.fetch_add(span, Ordering::Relaxed) + offset
+}
+
+fn register(
+    services: &mut Services,
+    len: usize,
+    access: Access,
+) -> Result<(DmaBuf, MemoryKey, u64)> {
     let limit = services.device.limits().mr_size;
     if !(1..=limit).contains(&(len as u64)) {
         return Err(Error::invalid(format!(
@@ -59,11 +80,11 @@ fn register(services: &mut Services, len: usize, access: Access) -> Result<(DmaB
         pd: services.pd,
         iova,
         len: len as u64,
-        address: iova,
+        address: unique_address(iova, len),
         access: access.for_driver(),
     };
     match services.device.register_mr(&spec) {
-        Ok(key) => Ok((memory, key)),
+        Ok(key) => Ok((memory, key, spec.address)),
         Err(error) => {
             if error.frees_memory() {
                 memory.release();
@@ -89,20 +110,20 @@ impl Region {
 
     /// What a peer needs in order to reach its first byte.
     pub fn remote(&self) -> Remote {
-        Remote::new(self.memory().iova(), self.key.0)
+        Remote::new(self.address, self.key.0)
     }
 
     /// The `len` bytes at `offset`, for a work request.
     #[inline]
     pub fn slice(&self, offset: usize, len: usize) -> Result<Slice<'_>> {
-        let memory = self.checked(offset, len)?;
+        self.checked(offset, len)?;
         if len > MAX_MESSAGE {
             return Err(Error::invalid(
                 "a message cannot be longer than 2 GiB. Split it",
             ));
         }
         let segment = Segment {
-            address: memory.iova() + offset as u64,
+            address: self.address + offset as u64,
             len: len as u32,
             key: self.key.0,
         };
