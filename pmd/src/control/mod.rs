@@ -106,17 +106,16 @@ impl Control {
             busy = true;
         }
         if let Some(ipoib) = &mut self.ipoib {
-            busy |= ipoib.step(&mut self.services).unwrap_or_else(|error| {
-                self.condition.lose_device(error.to_string());
-                false
-            });
+            busy |= ipoib
+                .step(&mut self.services)
+                .unwrap_or_else(|error| self.give_up(&error));
         }
         busy |= self.verbs.step(&mut self.services);
         if is_usable {
-            busy |= self.services.transmit().unwrap_or_else(|error| {
-                self.condition.lose_device(error.to_string());
-                false
-            });
+            busy |= self
+                .services
+                .transmit()
+                .unwrap_or_else(|error| self.give_up(&error));
             busy |= self
                 .ipoib
                 .as_mut()
@@ -127,6 +126,15 @@ impl Control {
                 .step(&mut self.services, self.condition.all_cores_started());
         }
         busy
+    }
+
+    /// Ends the use of a device that has not failed by itself. Returns false, as there is no more
+    /// to do.
+    fn give_up(&mut self, error: &crate::Error) -> bool {
+        // First, since a core that hears of the loss expects its work to have been flushed.
+        self.verbs.shut(&mut self.services);
+        self.condition.lose_device(error.to_string());
+        false
     }
 
     fn on_device_event(&mut self, event: bnxt_driver::Event) {

@@ -79,6 +79,7 @@ impl Keeper {
             qps: Places::new(sizes.qps),
             srqs: Places::new(sizes.srqs),
             shut: false,
+            has_stray_qp: false,
         };
         let common = Common {
             cq,

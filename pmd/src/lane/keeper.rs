@@ -41,6 +41,8 @@ pub(crate) struct Keeper {
     pub(super) qps: Places<Profile>,
     pub(super) srqs: Places<SharedQueue>,
     pub(super) shut: bool,
+    /// Whether firmware would neither stop nor destroy some QP, which may thus go on using an SRQ.
+    pub(super) has_stray_qp: bool,
 }
 
 impl Keeper {
@@ -198,7 +200,7 @@ impl Keeper {
         if std::mem::replace(&mut self.shut, true) {
             return;
         }
-        let mut confirmed = true;
+        let mut confirmed = !self.has_stray_qp;
         for qp in self.qps.iter().map(|(qp, _)| qp).collect::<Vec<_>>() {
             confirmed &= self.stop(device, qp, CompletionStatus::Success);
         }
@@ -218,7 +220,10 @@ impl Keeper {
                     };
                     match device.destroy_qp(profile.qpn) {
                         Ok(()) => remains.release(),
-                        Err(error) => tracing::warn!("{error}; its rings stay out of use"),
+                        Err(error) => {
+                            self.has_stray_qp |= profile.stopped != Some(true);
+                            tracing::warn!("{error}; its rings stay out of use");
+                        }
                     }
                     return Some(Ended { qp, status });
                 }

@@ -8,6 +8,7 @@ mod hostile;
 mod limits;
 mod listen;
 mod messages;
+mod misuse;
 mod one_sided;
 mod pair;
 mod wire_faults;

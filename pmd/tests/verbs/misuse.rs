@@ -1,0 +1,124 @@
+//! What safe code can do wrong, and firmware that will not let go.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
+
+use bnxt_sim::{Fault, RdmaFault};
+use pmd::verbs::{Access, Completion, QpOptions, Remote, Request, Status};
+
+use crate::pair::{A, B, Pair, on_both_chips};
+
+/// Lets the cards and the control threads work, and leaves the completions where they are.
+fn run_unpolled(pair: &mut Pair) {
+    pair.net.run_for(Duration::from_millis(20));
+}
+
+/// Polls with a closure that panics at the first completion.
+fn panic_in_poll(pair: &mut Pair, host: usize) {
+    run_unpolled(pair);
+    let poll = || pair.core(host).poll_with(|_| resume_unwind(Box::new(())));
+    assert!(catch_unwind(AssertUnwindSafe(poll)).is_err());
+}
+
+#[test]
+fn a_panic_over_a_message_does_not_hand_out_the_next_buffer_early() {
+    on_both_chips(|pair| {
+        let queue = pair.core(B).create_shared_queue(4).unwrap();
+        let options = QpOptions::reliable();
+        let [a, _] = pair
+            .net
+            .connect([(A, options), (B, options.shared_receives(queue))]);
+        let refill = |pair: &mut Pair| pair.core(B).shared_receives(queue).unwrap().fill(1, 8);
+        assert_eq!(refill(pair), 1);
+        pair.post(A, a, Request::send(), b"first");
+        panic_in_poll(pair, B);
+        assert_eq!(refill(pair), 1);
+        pair.settle();
+        pair.post(A, a, Request::send(), b"second");
+        assert_eq!(pair.message(B).1, b"second");
+        pair.assert_at_rest(B);
+    });
+}
+
+#[test]
+fn a_panic_over_one_request_loses_no_other() {
+    on_both_chips(|pair| {
+        let [a, b] = pair.connect(QpOptions::reliable());
+        pair.fill(B, b, 6, 8);
+        // The card ends all three with one CQE.
+        for id in 0..3 {
+            pair.post(A, a, Request::send().id(id).signalled(), b"x");
+        }
+        panic_in_poll(pair, A);
+        assert_eq!([pair.done(A).0, pair.done(A).0], [1, 2]);
+        pair.assert_at_rest(A);
+
+        pair.take(B, 3);
+        pair.core(B).close_qp(b).unwrap();
+        panic_in_poll(pair, B);
+        assert_eq!(pair.until_closed(B).0, [(0, Some(Status::FLUSHED)); 2]);
+        pair.assert_at_rest(B);
+    });
+}
+
+#[test]
+fn a_region_of_another_nic_is_not_taken_for_ours() {
+    on_both_chips(|pair| {
+        let [a, b] = pair.connect(QpOptions::reliable());
+        let [ours, theirs] = [A, B].map(|host| pair.core(host).register(8, Access::NONE).unwrap());
+        assert_eq!(ours.remote().key, theirs.remote().key);
+        pair.fill(B, b, 1, 8);
+        let slice = theirs.slice(0, 8).unwrap();
+        pair.core(A)
+            .sends(a)
+            .unwrap()
+            .post_slice(Request::send(), slice)
+            .unwrap();
+        assert_eq!(pair.until_closed(A).1, Some(Status::LOCAL_PROTECTION));
+    });
+}
+
+#[test]
+fn a_qp_that_firmware_will_not_stop_keeps_its_shared_buffers_out_of_use() {
+    on_both_chips(|pair| {
+        let queue = pair.core(B).create_shared_queue(4).unwrap();
+        let options = QpOptions::reliable();
+        let [_, b] = pair
+            .net
+            .connect([(A, options), (B, options.shared_receives(queue))]);
+        let buffer = pair.packet(B, b"");
+        pair.core(B)
+            .shared_receives(queue)
+            .unwrap()
+            .post(0, buffer)
+            .unwrap();
+        for command in ["MODIFY_QP", "DESTROY_QP"] {
+            pair.net[B].card.inject(Fault::FailCommand(command.into()));
+        }
+        pair.core(B).close_qp(b).unwrap();
+        pair.until_closed(B);
+        pair.settle();
+
+        // The loss of a CQ shuts every lane, though the card goes on.
+        let [other, _] = pair.net.connect([(B, options), (A, options)]);
+        let overrun = RdmaFault::CqOverrun { qpn: None };
+        pair.net[B].card.inject(Fault::Rdma(overrun));
+        pair.post(B, other, Request::read(Remote::new(0, 0)), b"x");
+        pair.until_closed(B);
+        let buffers = pair.net[B].hub.stats().total.buffers;
+        assert_eq!((buffers.free, buffers.posted), (buffers.total - 1, 1));
+    });
+}
+
+#[test]
+fn work_is_flushed_when_the_management_qp_fails() {
+    on_both_chips(|pair| {
+        let [_, b] = pair.connect(QpOptions::reliable());
+        pair.fill(B, b, 1, 8);
+        let card = &pair.net[B].card;
+        card.inject(Fault::Rdma(RdmaFault::QpError(bnxt_ibcm::GSI_QPN)));
+        assert!(matches!(pair.next(B), Completion::Failed { .. }));
+        assert!(matches!(pair.next(B), Completion::Closed { .. }));
+        assert!(pair.core(B).poll().is_err());
+    });
+}
