@@ -10,7 +10,7 @@ use bnxt_vfio::PciFunction;
 use crate::model::Model;
 use crate::pci::{Frontend, Function};
 use crate::wire::{self, Mac, Port, Tap};
-use crate::{Counters, Fault, LoggedCommand, Options, Violation};
+use crate::{Counters, DmaTap, Fault, LoggedCommand, Options, Violation};
 
 /// Marks a unicast address as locally administered.
 const LOCAL_ADDRESS: u8 = 0x02;
@@ -72,6 +72,11 @@ impl Card {
     /// Lets `tap` see, change or drop every frame that the card sends.
     pub fn set_tap(&self, tap: Option<Tap>) {
         self.model().port.tx.set_tap(tap);
+    }
+
+    /// Lets `tap` see or change everything that the card reads from memory or writes to it.
+    pub fn set_dma_tap(&self, tap: Option<DmaTap>) {
+        self.model().host.memory.set_tap(tap);
     }
 
     /// The generation.

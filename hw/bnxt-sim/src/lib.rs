@@ -26,7 +26,7 @@ pub use bnxt_hsi::regs::Chip;
 pub use card::Card;
 pub use counters::Counters;
 pub use fault::Fault;
-pub use host::Which;
+pub use host::{DmaTap, Transfer, Which};
 pub use log::{Channel, LoggedCommand};
 pub use options::{Options, OptionsError};
 pub use rdma::{CqeDamage, RdmaCounters, RdmaFault};

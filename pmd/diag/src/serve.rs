@@ -20,9 +20,11 @@ const ACCEPTS_PER_TURN: usize = 8;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// What to send, and whether to hang up afterwards.
-pub(crate) struct Answer {
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) last: bool,
+pub struct Answer {
+    /// The whole answer.
+    pub bytes: Vec<u8>,
+    /// Whether to hang up.
+    pub last: bool,
 }
 
 /// A protocol of requests and answers.

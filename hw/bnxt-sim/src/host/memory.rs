@@ -1,5 +1,6 @@
 //! DMA, checked against the mappings that the IOMMU has been given.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +16,18 @@ const HINT_SHIFT: u32 = 21;
 /// An access failed. The violation has been recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct DmaFault;
+
+/// Which way DMA goes, as the card sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    /// From the host's memory.
+    Read,
+    /// To the host's memory.
+    Write,
+}
+
+/// Sees, and may change, the bytes of every DMA. It is also told what they are, in words.
+pub type DmaTap = Box<dyn FnMut(Transfer, &'static str, &mut [u8]) + Send>;
 
 #[derive(Clone)]
 struct Region {
@@ -45,6 +58,8 @@ pub(crate) struct Memory {
     regions: Vec<Region>,
     /// Copies of some of them.
     hints: [Option<Region>; HINTS],
+    /// While there is one, there are no hints, so that it costs the fast paths nothing.
+    tap: Option<DmaTap>,
     pub violations: Violations,
 }
 
@@ -53,6 +68,7 @@ impl Default for Memory {
         Self {
             regions: Vec::new(),
             hints: [const { None }; HINTS],
+            tap: None,
             violations: Violations::default(),
         }
     }
@@ -73,6 +89,11 @@ impl Memory {
                 offset: 0,
             },
         );
+    }
+
+    pub fn set_tap(&mut self, tap: Option<DmaTap>) {
+        self.tap = tap;
+        self.hints.fill(None);
     }
 
     /// Removes a range, which may cover any number of mappings or parts of them.
@@ -142,6 +163,9 @@ impl Memory {
         let (before, rest) = entry.split_at(valid_byte / WORD * WORD);
         let len = entry.len();
         let place = match self.hinted(iova, len) {
+            None if self.tap.is_some() => {
+                return self.publish_tapped(iova, entry, valid_byte, what);
+            }
             None => self.search(iova).and_then(|region| region.place(iova, len)),
             place => place,
         };
@@ -170,7 +194,11 @@ impl Memory {
     ) -> Result<(), DmaFault> {
         self.each_piece(iova, into.len(), what, |mapping, offset, piece| {
             mapping.copy_out(offset, &mut into[piece])
-        })
+        })?;
+        if let Some(tap) = &mut self.tap {
+            tap(Transfer::Read, what, into);
+        }
+        Ok(())
     }
 
     #[cold]
@@ -180,9 +208,31 @@ impl Memory {
         bytes: &[u8],
         what: &'static str,
     ) -> Result<(), DmaFault> {
+        let mut bytes = Cow::from(bytes);
+        if let Some(tap) = &mut self.tap {
+            tap(Transfer::Write, what, bytes.to_mut());
+        }
         self.each_piece(iova, bytes.len(), what, |mapping, offset, piece| {
             mapping.copy_in(offset, &bytes[piece])
         })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn publish_tapped(
+        &mut self,
+        iova: u64,
+        entry: &[u8],
+        valid_byte: usize,
+        what: &'static str,
+    ) -> Result<(), DmaFault> {
+        let (mut tap, mut entry) = (self.tap.take(), entry.to_vec());
+        if let Some(tap) = &mut tap {
+            tap(Transfer::Write, what, &mut entry);
+        }
+        let published = self.publish(iova, &entry, valid_byte, what);
+        self.set_tap(tap);
+        published
     }
 
     /// Calls `visit` with the mapping, the offset in it and the place in the range of each part of
@@ -220,7 +270,9 @@ impl Memory {
     #[cold]
     fn search(&mut self, iova: u64) -> Option<&Region> {
         let index = self.regions.partition_point(|region| region.end() <= iova);
-        Some(self.hints[hint_of(iova)].insert(self.regions.get(index)?.clone()))
+        let region = self.regions.get(index)?;
+        self.hints[hint_of(iova)] = self.tap.is_none().then(|| region.clone());
+        Some(region)
     }
 
     #[cold]

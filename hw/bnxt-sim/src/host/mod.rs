@@ -18,6 +18,7 @@ use bnxt_hsi::regs::Chip;
 pub use gate::Which;
 pub(crate) use gate::{Admission, CommandGate, Mishap};
 pub(crate) use memory::{DmaFault, Memory};
+pub use memory::{DmaTap, Transfer};
 pub(crate) use notify::{Interrupts, NotificationQueue};
 pub(crate) use pages::{PageList, PageListKind};
 pub(crate) use ring::{Ring, Writer};

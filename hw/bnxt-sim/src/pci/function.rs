@@ -15,7 +15,7 @@ use crate::{Card, ViolationKind, profile};
 
 impl Card {
     /// The registers behind a BAR, if the card has it.
-    pub(crate) fn bar(&self, index: u8) -> Option<Arc<dyn Registers>> {
+    pub fn bar(&self, index: u8) -> Option<Arc<dyn Registers>> {
         let (_, size) = ConfigSpace::BARS
             .into_iter()
             .find(|(bar, _)| *bar == index)?;

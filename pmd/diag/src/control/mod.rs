@@ -10,8 +10,9 @@ pub use client::Client;
 pub use paths::{default_path, find_instance, instances};
 pub use protocol::{CaptureBatch, MAX_SNAP_LEN, TraceBatch, VERSION};
 pub use server::{Listener, Server};
+pub use session::Session;
 
-pub use crate::serve::{CLIENT_TIMEOUT, MAX_CLIENTS, MAX_REQUEST};
+pub use crate::serve::{Answer, CLIENT_TIMEOUT, MAX_CLIENTS, MAX_REQUEST};
 
 #[cfg(test)]
 mod tests;

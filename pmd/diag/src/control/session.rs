@@ -16,7 +16,8 @@ const RECORDS_PER_PAGE: usize = 32;
 /// A read of the capture rings stops once it has this many bytes.
 const CAPTURE_BYTES_PER_READ: usize = 1 << 20;
 
-pub(super) struct Session {
+/// One client of the control socket, without the socket.
+pub struct Session {
     hub: Arc<Hub>,
     trace: Option<Trace>,
     capture: Option<Capture>,
@@ -46,7 +47,8 @@ fn parse(line: &[u8]) -> Result<Request, String> {
 }
 
 impl Session {
-    pub(super) fn new(hub: Arc<Hub>) -> Self {
+    /// A client that has just connected.
+    pub fn new(hub: Arc<Hub>) -> Self {
         Self {
             hub,
             trace: None,
@@ -55,7 +57,8 @@ impl Session {
         }
     }
 
-    pub(super) fn answer(&mut self, line: &[u8]) -> Answer {
+    /// Carries out one line.
+    pub fn answer(&mut self, line: &[u8]) -> Answer {
         parse(line).map_or_else(refusal, |request| self.carry_out(request))
     }
 

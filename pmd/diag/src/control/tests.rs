@@ -12,7 +12,6 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::session::Session;
 use super::*;
 use crate::dump::RING_RECORDS;
 use crate::{
