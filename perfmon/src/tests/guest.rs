@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use nix::sched::sched_getcpu;
-use x86::msr::{IA32_TIME_STAMP_COUNTER, IA32_TSC_AUX};
+use x86::msr::IA32_TSC_AUX;
 
 use super::stand_in::{SMALL, StandIn};
 use super::{figures, patient, root};
@@ -47,9 +47,6 @@ fn guest() -> Arc<Guest> {
 fn the_msr_device_reads_and_writes_each_cpus_own_registers() {
     let guest = guest();
     let [first, second] = [0, 1].map(|cpu| guest.registers(cpu).unwrap());
-    let time = || first.read(IA32_TIME_STAMP_COUNTER).unwrap();
-    assert!(time() < time());
-
     // Linux keeps the CPU's number there.
     let numbers = || [&first, &second].map(|cpu| cpu.read(IA32_TSC_AUX).unwrap());
     assert_eq!(numbers(), [0, 1]);

@@ -25,8 +25,9 @@ pmd_runs_unaffected() {
       --cache-source msr --control "$SCRATCH/control$host"
   done
   wait_until 60 pmd-ctl --control "$SCRATCH/control1" ping 198.51.100.2 -c 1
-  expect_output 'L3 occupancy: not measured: .*no leaf 0xF' pmd-ctl --control "$SCRATCH/control1" stats
-  pmd-ctl --control "$SCRATCH/control2" stats --json | jq -e '.cores[0].cache.total_bytes == null'
+  expect_output 'L3 occupancy: not measured: .*no L3 cache monitoring' pmd-ctl --control "$SCRATCH/control1" stats
+  pmd-ctl --control "$SCRATCH/control2" stats --json |
+    jq -e '.cores[0].cache | .total_bytes == null and (.error | contains("no leaf 0xF"))'
   stop pmd1
   stop pmd2
   # Any write to a register would have tainted the kernel.
