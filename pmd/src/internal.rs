@@ -31,6 +31,11 @@ pub fn on_virtual_time(builder: NicBuilder, clock: &VirtualClock, seed: u64) -> 
     }
 }
 
+/// How much memory is mapped for the device.
+pub fn dma_bytes(nic: &Nic) -> usize {
+    nic.session.as_ref().map_or(0, Session::dma_bytes)
+}
+
 /// One turn of the control thread. Returns whether there was anything to do.
 pub fn step(nic: &Nic) -> bool {
     nic.session.as_ref().is_some_and(Session::step)

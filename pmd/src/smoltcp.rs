@@ -67,6 +67,9 @@ impl<'core> Device<'core> {
 impl Drop for Device<'_> {
     fn drop(&mut self) {
         self.core.send(&mut self.outgoing);
+        self.outgoing
+            .drain()
+            .for_each(|_| self.core.count_drop(DropReason::SendQueueFull));
     }
 }
 

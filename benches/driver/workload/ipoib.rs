@@ -1,122 +1,157 @@
-//! Host 0 exchanges bursts of IP packets with each of its peers in turn.
+//! Host 0 sends a burst of IP packets to each peer in turn, and the peer sends them back.
 //!
-//! Only host 0 is measured. It allocates, sends, reaps, receives and frees as many packets as it
-//! counts; the bytes of each are written outside the measured functions.
+//! Only host 0 is measured, so a packet's cost is that of sending it once and receiving it once.
 
-use std::net::SocketAddr;
+use std::alloc::System;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bnxt_rig::{Net, ipoib, underlay};
 use pmd::{Batch, Core, Ipoib, Mode};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use crate::{MESSAGE_LEN, MESSAGES, settle};
 
-const IP_AND_UDP_HEADERS: usize = 28;
+/// The IPv4 and UDP headers.
+const HEADERS_LEN: usize = 28;
+const SOURCE: std::ops::Range<usize> = 12..16;
 const PORT: u16 = 7;
+/// While peers are added, all hosts get a turn this often, so that none seems dead.
+const PEERS_PER_FULL_STEP: usize = 100;
 
-/// Reaps the last burst's completions, takes and frees its replies, and allocates the next burst.
-#[inline(never)]
-fn measured_receive(core: &mut Core, batch: &mut Batch) -> Option<usize> {
-    core.poll().ok()?;
-    let received = core.recv(batch);
-    batch.clear();
-    for _ in 0..received {
-        batch.push(core.alloc(MESSAGE_LEN)?).ok()?;
-    }
-    Some(received)
-}
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 #[inline(never)]
 fn measured_send(core: &mut Core, batch: &mut Batch) -> usize {
     core.send(batch)
 }
 
-/// The bytes of a packet from one host to another.
-fn template(net: &mut Net, from: usize, to: usize) -> Vec<u8> {
-    let (to, payload) = (
-        SocketAddr::new(ipoib(to).addr(), PORT),
-        [0; MESSAGE_LEN - IP_AND_UDP_HEADERS],
-    );
-    net[from]
-        .core()
-        .alloc_udp(PORT, to, &payload)
-        .expect("a buffer is free")
-        .to_vec()
-}
-
-fn fill(core: &Core, batch: &mut Batch, count: usize, bytes: &[u8]) {
-    while batch.len() < count {
-        batch
-            .push(core.alloc(MESSAGE_LEN).expect("a buffer is free"))
-            .expect("the batch has room");
-    }
-    for packet in batch.iter_mut() {
-        packet.extend_from_slice(bytes).expect("the packet fits");
-    }
-}
-
-/// Has `peer` answer each packet that has reached it. Returns how many there were.
-fn reply(net: &mut Net, peer: usize, batch: &mut Batch, bytes: &[u8]) -> usize {
-    let core = net[peer].core();
-    core.poll().expect("the device works");
-    let received = core.recv(batch);
-    batch.clear();
-    fill(core, batch, received, bytes);
-    assert_eq!(core.send(batch), received);
-    received
+#[inline(never)]
+fn measured_receive(core: &mut Core, batch: &mut Batch) -> usize {
+    core.poll().map_or(0, |_| core.recv(batch))
 }
 
 pub fn run(chip: &str, mode: Mode, burst: usize, peers: usize) -> usize {
-    let mut net = Net::new(chip);
-    let hub = net
-        .builder(0)
-        .queue_pairs(4096)
-        .ipoib(Ipoib::new(ipoib(0)).mode(mode));
-    net.start(0, hub);
-    let (mut ours, mut theirs) = (Batch::with_capacity(burst), Batch::with_capacity(burst));
-    let mut templates = Vec::new();
+    let mut net = hub(chip, mode, peers);
     for peer in 1..=peers {
-        let link = Ipoib::new(ipoib(peer)).mode(mode).peer(underlay(0));
-        let builder = net
-            .builder(peer)
-            .queue_pairs(8)
-            .buffers(512)
-            .large_buffers(128)
-            .ipoib(link);
-        net.start(peer, builder);
-        let (out, back) = (template(&mut net, 0, peer), template(&mut net, peer, 0));
-        introduce(&mut net, peer, &back);
-        templates.push((peer, out, back));
+        add_peer(&mut net, mode, peer);
     }
+    let (mut batch, mut echoes) = (Batch::with_capacity(burst), Batch::with_capacity(burst));
+    while batch.push(packet_for(net[0].core(), 1)).is_ok() {}
+    net.run_for(Duration::from_millis(1));
+    start_instrumentation();
 
-    let rounds = (MESSAGES / burst).next_multiple_of(peers);
-    for (peer, out, back) in templates.iter().cycle().take(rounds) {
-        fill(net[0].core(), &mut ours, burst, out);
-        assert_eq!(measured_send(net[0].core(), &mut ours), burst);
-        settle(&net, [0, *peer]);
-        assert_eq!(reply(&mut net, *peer, &mut theirs, back), burst);
-        settle(&net, [0, *peer]);
-        assert_eq!(measured_receive(net[0].core(), &mut ours), Some(burst));
+    let bursts = (MESSAGES / burst).next_multiple_of(peers);
+    for peer in (1..=peers).cycle().take(bursts) {
+        address(&mut batch, 0, peer);
+        assert_eq!(measured_send(net[0].core(), &mut batch), burst);
+        settle(&net, [0, peer]);
+        let far = net[peer].core();
+        far.poll().expect("the peer works");
+        assert_eq!(far.recv(&mut echoes), burst);
+        address(&mut echoes, peer, 0);
+        assert_eq!(far.send(&mut echoes), burst);
+        settle(&net, [0, peer]);
+        assert_eq!(measured_receive(net[0].core(), &mut batch), burst);
+        assert!(batch.iter().all(|packet| packet.len() == MESSAGE_LEN));
     }
-    rounds * burst
+    // Closing a thousand hosts in good order would take longer than all the rest.
+    std::mem::forget(net);
+    bursts * burst
 }
 
-/// Gets a packet from `peer` to host 0 and one back, so that each knows the way to the other.
-fn introduce(net: &mut Net, peer: usize, back: &[u8]) {
-    let (mut batch, out) = (Batch::new(), template(net, 0, peer));
-    for (from, to, bytes) in [(peer, 0, back), (0, peer, &out)] {
-        fill(net[from].core(), &mut batch, 1, bytes);
-        net[from].core().send(&mut batch);
-        let deadline = net.clock.now() + Duration::from_secs(10);
+/// The bytes that host 0 maps for its card and takes from the heap, for each connected peer.
+/// The heap's include what its software NIC takes.
+pub fn memory_per_peer(chip: &str, peers: usize) -> usize {
+    let mut net = hub(chip, Mode::Connected, peers);
+    let mut heap = 0;
+    // The first half use up the memory that is mapped in advance.
+    let [half, all] = [1..=peers / 2, peers / 2 + 1..=peers].map(|range| {
+        heap += range
+            .map(|peer| add_peer(&mut net, Mode::Connected, peer))
+            .sum::<isize>();
+        pmd::internal::dma_bytes(&net[0].nic).saturating_add_signed(heap)
+    });
+    std::mem::forget(net);
+    (all - half) / peers.div_ceil(2)
+}
+
+fn hub(chip: &str, mode: Mode, peers: usize) -> Net {
+    let mut net = Net::new(chip);
+    let builder = net.builder(0).queue_pairs(peers as u32 + 16);
+    net.start(0, builder.ipoib(Ipoib::new(ipoib(0)).mode(mode)));
+    net
+}
+
+/// Starts a small host, and has one packet go each way. Returns how host 0's heap has grown.
+fn add_peer(net: &mut Net, mode: Mode, peer: usize) -> isize {
+    let mut heap = 0;
+    let builder = net
+        .builder(peer)
+        .queue_pairs(8)
+        .buffers(256)
+        .large_buffers(160);
+    net.start(
+        peer,
+        builder.ipoib(Ipoib::new(ipoib(peer)).mode(mode).peer(underlay(0))),
+    );
+    for (from, to) in [(peer, 0), (0, peer)] {
+        let mut batch = Batch::new();
+        batch
+            .push(packet_for(net[from].core(), to))
+            .expect("the batch is empty");
+        assert_eq!(net[from].core().send(&mut batch), 1);
+        let deadline = net.clock.now() + Duration::from_secs(5);
         while net[to].core().recv(&mut batch) == 0 {
             assert!(
                 net.clock.now() < deadline,
-                "host {from} cannot reach host {to}"
+                "host {from} does not reach host {to}"
             );
-            if !(net[0].step() | net[peer].step()) {
+            let region = Region::new(HEAP);
+            let busy = net[0].step();
+            heap += region.change().bytes_allocated as isize
+                - region.change().bytes_deallocated as isize;
+            if !(busy | net[peer].step()) {
                 net.clock.advance(Duration::from_micros(100));
             }
         }
-        batch.clear();
+    }
+    if peer.is_multiple_of(PEERS_PER_FULL_STEP) {
+        while net.step() {}
+    }
+    heap
+}
+
+fn packet_for(core: &mut Core, host: usize) -> pmd::Packet {
+    let to = SocketAddr::new(ipoib(host).addr(), PORT);
+    core.alloc_udp(PORT, to, &[0; MESSAGE_LEN - HEADERS_LEN])
+        .expect("a buffer is free")
+}
+
+fn address(batch: &mut Batch, from: usize, to: usize) {
+    let octets = |host| match ipoib(host).addr() {
+        IpAddr::V4(address) => address.octets(),
+        IpAddr::V6(_) => unreachable!("the rig's addresses are IPv4"),
+    };
+    for packet in batch.iter_mut() {
+        packet[SOURCE].copy_from_slice(&octets(from));
+        packet[SOURCE.end..][..SOURCE.len()].copy_from_slice(&octets(to));
+    }
+}
+
+/// Lets `--instr-atstart=no` spare the set-up from callgrind's slowness. Outside it, does nothing.
+#[allow(unsafe_code)]
+fn start_instrumentation() {
+    const START_INSTRUMENTATION: u64 = 0x4354_0004;
+    let request = [START_INSTRUMENTATION, 0, 0, 0, 0, 0];
+    // SAFETY: Valgrind's client request. The rotations add up to two whole turns, and it only
+    // reads `request`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") request.as_ptr(), inout("rdx") 0u64 => _, options(nostack, readonly),
+        );
     }
 }

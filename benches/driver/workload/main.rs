@@ -1,4 +1,5 @@
 //! Traffic for callgrind: `workload KIND CHIP BATCH [PEERS]` prints how many messages it carried.
+//! `workload ipoib-memory CHIP PEERS` prints the bytes that each connected peer takes.
 //!
 //! Every call into the library that the traffic needs is inside a function named `measured_*`: one
 //! turn of an application's loop. It polls only when the completions are already waiting.
@@ -32,9 +33,11 @@ fn main() -> ExitCode {
         (["ipoib-cm", chip, _, _], &[batch, peers]) => {
             ipoib::run(chip, Mode::Connected, batch, peers)
         }
+        (["ipoib-memory", chip, _], &[peers]) => ipoib::memory_per_peer(chip, peers),
         _ => {
             eprintln!(
-                "usage: workload rc|rc-packets CHIP BATCH, or ipoib-ud|ipoib-cm CHIP BATCH PEERS"
+                "usage: workload rc|rc-packets CHIP BATCH, ipoib-ud|ipoib-cm CHIP BATCH PEERS, \
+                 or ipoib-memory CHIP PEERS"
             );
             return ExitCode::from(2);
         }

@@ -310,25 +310,33 @@ impl Packet {
     /// Widens the window by `N` bytes of headroom, for the caller to fill.
     #[inline]
     pub fn push<const N: usize>(&mut self) -> Option<&mut [u8; N]> {
+        self.push_and_pull::<N, 0>()
+    }
+
+    /// As [`push`](Self::push), and then [`pull`](Self::pull) of the first `PULLED` of those bytes.
+    #[inline]
+    pub fn push_and_pull<const N: usize, const PULLED: usize>(&mut self) -> Option<&mut [u8; N]> {
+        let kept = const { N.strict_sub(PULLED) };
         if self.headroom() < N {
             return None;
         }
         let meta = self.meta_mut();
-        meta.data = meta.data.wrapping_sub(N);
-        meta.len += N;
-        // SAFETY: these are the window's first `N` bytes, borrowed as in `deref_mut`.
-        Some(unsafe { &mut *meta.data.cast() })
+        let pushed = meta.data.wrapping_sub(N);
+        meta.data = meta.data.wrapping_sub(kept);
+        meta.len += kept;
+        // SAFETY: these bytes were headroom, and the buffer stays borrowed as in `deref_mut`.
+        Some(unsafe { lend(pushed) })
     }
 
     /// Takes the first `N` bytes out of the window, unless it is shorter.
     #[inline]
-    pub fn pull<const N: usize>(&mut self) -> Option<&[u8; N]> {
+    pub fn pull<const N: usize>(&mut self) -> Option<&mut [u8; N]> {
         let meta = self.meta_mut();
         meta.len = meta.len.checked_sub(N)?;
         let pulled = meta.data;
         meta.data = pulled.wrapping_add(N);
         // SAFETY: these bytes were in the window, and the buffer stays borrowed.
-        Some(unsafe { &*pulled.cast() })
+        Some(unsafe { lend(pulled) })
     }
 
     /// Adds `bytes` at the end. False if they do not fit.
@@ -341,6 +349,20 @@ impl Packet {
             self[old_len..].copy_from_slice(bytes);
         }
         fits
+    }
+}
+
+/// Says that `bytes` is not null, which spares callers a test of the `Option` around it.
+///
+/// # Safety
+///
+/// The `N` bytes must be inside a buffer that stays borrowed for `'a`.
+#[inline(always)]
+unsafe fn lend<'a, const N: usize>(bytes: *mut u8) -> &'a mut [u8; N] {
+    // SAFETY: no buffer is at address zero, and the caller has the borrow.
+    unsafe {
+        std::hint::assert_unchecked(!bytes.is_null());
+        &mut *bytes.cast()
     }
 }
 

@@ -233,6 +233,12 @@ impl Session {
         self.handle.shared.step()
     }
 
+    pub(crate) fn dma_bytes(&self) -> usize {
+        self.handle
+            .with_control(|control| control.services.device.dma().mapped())
+            .unwrap_or(0)
+    }
+
     pub(crate) fn has_cores(&self) -> bool {
         Arc::strong_count(&self.handle.condition.presence) > 1
     }

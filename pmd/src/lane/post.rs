@@ -112,7 +112,68 @@ impl Sender<'_> {
     /// Rings for paused batches, of which one had a request and none has been rung since.
     #[inline(always)]
     pub(crate) fn resume(mut self) {
-        self.last = Some(self.shelf.note(self.ring.posted().wrapping_sub(1)).wqe);
+        self.last = Some(self.newest());
+    }
+
+    /// The space that a packet must belong to.
+    #[inline(always)]
+    pub(crate) fn space(&self) -> bnxt_dma::SpaceId {
+        self.common.space
+    }
+
+    /// Posts the first `count` packets, for which the caller has checked [`room`](Self::room) and
+    /// [`space`](Self::space). `request` makes the request that each is posted with.
+    #[inline(always)]
+    pub(crate) fn post_checked(
+        &mut self,
+        packets: &mut Vec<crate::Packet>,
+        count: usize,
+        request: impl Fn() -> Request,
+    ) {
+        /// In a function of its own, with one way out of the loop, the queue stays in registers.
+        #[inline(never)]
+        fn post_all(
+            ring: &mut SendRing,
+            shelf: &mut Shelf<SendNote>,
+            common: &mut Common,
+            packets: &mut Vec<crate::Packet>,
+            count: usize,
+            request: impl Fn() -> Request,
+        ) {
+            let (request, first, last) = (request(), ring.posted(), None);
+            let datagram = false;
+            let sender = Sender {
+                ring,
+                shelf,
+                common,
+                first,
+                last,
+                datagram,
+            };
+            let mut sender = std::mem::ManuallyDrop::new(sender);
+            for crate::Packet(packet) in packets.drain(..count) {
+                debug_assert!(packet.space() == sender.space());
+                let data = Segment::at(packet.iova(), packet.len() as u32);
+                sender.write(
+                    &request,
+                    0,
+                    Some(packet),
+                    #[inline(always)]
+                    |ring| ring.post(&request, data),
+                );
+            }
+        }
+        if count > 0 {
+            assert!(count <= self.room() as usize);
+            post_all(self.ring, self.shelf, self.common, packets, count, request);
+            self.common.packets += count;
+            self.last = Some(self.newest());
+        }
+    }
+
+    #[inline(always)]
+    fn newest(&self) -> Position {
+        self.shelf.note(self.ring.posted().wrapping_sub(1)).wqe
     }
 
     /// Posts a request on the packet's window.

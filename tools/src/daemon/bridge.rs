@@ -17,6 +17,8 @@ const SPIN_TIME: Duration = Duration::from_micros(500);
 /// A sleep is this fraction of the time spent idle, so a pause adds little to its own length.
 const SLEEP_DIVISOR: u32 = 8;
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+/// How long the link may take no packet before those that it refuses are dropped.
+const STALL_LIMIT: Duration = Duration::from_secs(1);
 
 /// One core's share of the work.
 pub(super) struct Bridge<'a> {
@@ -95,6 +97,7 @@ struct Outgoing {
     scratch: Box<[u8]>,
     /// The length of a packet in `scratch` that waits for a buffer.
     waiting: Option<usize>,
+    stall: Stall,
 }
 
 impl Outgoing {
@@ -103,6 +106,7 @@ impl Outgoing {
             batch: Batch::new(),
             scratch: vec![0; MAX_PACKET].into(),
             waiting: None,
+            stall: Stall::default(),
         }
     }
 
@@ -139,6 +143,59 @@ impl Outgoing {
         if offered > 0 {
             core.send(&mut self.batch);
         }
-        offered - self.batch.len()
+        let taken = offered - self.batch.len();
+        if self.len() == 0 || taken > 0 {
+            self.stall.end();
+        }
+        if self.len() > 0 && self.stall.should_shed(Instant::now()) {
+            probe.dropped(DropReason::SendQueueFull, self.batch.drain().count() as u64);
+            probe.dropped(DropReason::NoBuffer, self.waiting.take().is_some().into());
+        }
+        taken
+    }
+}
+
+/// All peers share the interface's queue, so one that stops reading must not be waited for long.
+#[derive(Default)]
+struct Stall {
+    /// Since when the link has taken nothing.
+    since: Option<Instant>,
+    last_shed: Option<Instant>,
+}
+
+impl Stall {
+    fn end(&mut self) {
+        self.since = None;
+    }
+
+    /// Whether to drop what the link has just refused. Once begun, that goes on until the link has
+    /// refused nothing for a while.
+    fn should_shed(&mut self, now: Instant) -> bool {
+        let is_shedding = self.last_shed.is_some_and(|last| now < last + STALL_LIMIT);
+        let sheds = is_shedding || now >= *self.since.get_or_insert(now) + STALL_LIMIT;
+        if sheds {
+            self.last_shed = Some(now);
+        }
+        sheds
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_is_borne_once_and_then_shed_until_it_is_over() {
+        let (mut stall, start) = (Stall::default(), Instant::now());
+        let at = |tenths: u32| start + STALL_LIMIT * tenths / 10;
+        assert_eq!(
+            [0, 9, 10].map(|time| stall.should_shed(at(time))),
+            [false, false, true]
+        );
+        stall.end();
+        assert_eq!(
+            [19, 28, 38].map(|time| stall.should_shed(at(time))),
+            [true, true, false]
+        );
     }
 }

@@ -3,6 +3,7 @@
 mod copies;
 mod echo;
 mod receive;
+mod refill;
 mod route;
 mod send;
 mod waiting;
@@ -107,7 +108,7 @@ impl DataPath {
             last: None,
             claimed: None,
             unrung: Vec::with_capacity(send::MAX_UNRUNG),
-            refused: Vec::with_capacity(send::MAX_BATCH),
+            refused: Vec::with_capacity(send::MAX_REFUSED),
             waiting: waiting::Queue::new(sizes.waiting),
             copying: VecDeque::with_capacity(sizes.copying),
             group_ready: false,
@@ -115,6 +116,7 @@ impl DataPath {
             watched_echo_id: None,
             clock,
         };
+        this.lane.catch_up();
         this.refill();
         this
     }
@@ -179,6 +181,8 @@ impl DataPath {
 
     fn take_notice(&mut self, notice: Notice) {
         self.last = None;
+        // It may name a QP that is newer than the last poll.
+        self.lane.catch_up();
         match notice {
             Notice::Peer(host, Some(peer)) => drop(self.peers.insert(host, peer)),
             Notice::Peer(host, None) => drop(self.peers.swap_remove(&host)),
@@ -213,6 +217,7 @@ impl DataPath {
                 break;
             }
         }
+        self.lane.publish();
         self.inbound.publish(self.lane.probe());
         let stranded = self.waiting.len() + self.copying.len() + self.inbound.packets.len();
         self.lane

@@ -1,13 +1,12 @@
-//! Receiving: checking what arrived, and keeping the receive queues full.
+//! Checking what has arrived, and keeping it for the application.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bnxt_diag::{Class, CompletionStatus, Counter, Direction, DropReason, Probe};
 use bnxt_dma::Pool;
 use bnxt_driver::queues::Receipt;
 use bnxt_ipoib::header::{
-    self, CONNECTED_MTU, GRH_LEN, HARD_HEADER_LEN, HEADER_LEN, HardHeader, Header,
-    RC_RECEIVE_OFFSET, UD_RECEIVE_OFFSET,
+    self, GRH_LEN, HARD_HEADER_LEN, HEADER_LEN, HardHeader, Header, RC_RECEIVE_OFFSET,
 };
 use bnxt_ipoib::ip::IPV4_HEADER_LEN;
 use bnxt_ipoib::{Admission, LinkAddress};
@@ -17,16 +16,13 @@ use super::send::KEEPALIVE_ID;
 use super::{DataPath, POLL_BUDGET};
 use crate::Packet;
 use crate::ipoib::sizes::{COPY_RESERVE, ReceiveSizes, Sizes};
-use crate::lane::{Failed, Handle, Receiver, Sink};
-use crate::pools::{Pools, SMALL_PAYLOAD};
+use crate::lane::{Failed, Handle, Sink};
+use crate::pools::Pools;
 
 /// A shorter packet from a connection is copied, so that it does not tie up a large buffer.
 const COPYBREAK: usize = 256;
 /// Room above the backlog for packets that this core sends to itself.
 const MAX_LOOPED_BACK: usize = 64;
-/// Buffers are posted once this fraction of a queue is empty, which saves doorbells.
-const REFILL_FRACTION: u32 = 8;
-const MAX_REFILL_THRESHOLD: u32 = 16;
 /// The reasons for which the sink may drop a packet, in the order of its counts.
 const REASONS: [DropReason; 6] = [
     DropReason::Malformed,
@@ -43,8 +39,9 @@ pub(super) struct Inbound {
     /// Whether a receive queue was left short, so that an idle poll must try again.
     pub lacks_buffers: bool,
     admission: Admission,
-    /// The last sender that was admitted.
-    last_source: Option<IpAddr>,
+    /// The last sender that was admitted, for each family.
+    last_ipv4: u64,
+    last_ipv6: Option<Ipv6Addr>,
     /// Counted here, as the lane lends its probe to nobody while it polls.
     bytes: u64,
     drops: Option<[u64; REASONS.len()]>,
@@ -59,7 +56,8 @@ impl Inbound {
             packets: Vec::with_capacity(capacity),
             lacks_buffers: false,
             admission,
-            last_source: None,
+            last_ipv4: u64::MAX,
+            last_ipv6: None,
             bytes: 0,
             drops: None,
         }
@@ -104,31 +102,38 @@ impl Inbound {
         packet: &mut bnxt_dma::Packet,
         receipt: &Receipt,
     ) -> Result<(), DropReason> {
-        const HEADERS: usize = GRH_LEN + HEADER_LEN;
-        let start = packet
-            .first_chunk_mut::<{ HEADERS + IPV4_HEADER_LEN }>()
-            .ok_or(DropReason::Malformed)?;
-        let source = receipt.source_address(start.first_chunk().ok_or(DropReason::Malformed)?);
-        if self.last_source != Some(source) {
-            self.admit(source)?;
+        const HEADERS_LEN: usize = GRH_LEN + HEADER_LEN;
+        if packet.len() < HEADERS_LEN + IPV4_HEADER_LEN {
+            return Err(DropReason::Malformed);
+        }
+        let headers = packet.pull::<HEADERS_LEN>().ok_or(DropReason::Malformed)?;
+        let grh = headers.first_chunk().ok_or(DropReason::Malformed)?;
+        let is_last_sender = match receipt.source_address(grh) {
+            IpAddr::V4(source) => self.last_ipv4 == ipv4_key(source),
+            IpAddr::V6(source) => self.last_ipv6 == Some(source),
+        };
+        if !is_last_sender {
+            std::hint::cold_path();
+            self.admit(receipt.source_address(grh))?;
         }
         // The pseudo header overwrites the source, so this comes second.
-        let hard_header = start[..HEADERS]
-            .last_chunk_mut()
-            .ok_or(DropReason::Malformed)?;
-        accept(hard_header)?;
-        packet.pull::<HEADERS>();
-        Ok(())
+        accept(headers.last_chunk_mut().ok_or(DropReason::Malformed)?)
     }
 
-    #[cold]
     fn admit(&mut self, source: IpAddr) -> Result<(), DropReason> {
-        if !self.admission.admits(source.into()) {
-            return Err(DropReason::NotAllowed);
+        match source {
+            _ if !self.admission.admits(source.into()) => return Err(DropReason::NotAllowed),
+            IpAddr::V4(source) => self.last_ipv4 = ipv4_key(source),
+            IpAddr::V6(source) => self.last_ipv6 = Some(source),
         }
-        self.last_source = Some(source);
         Ok(())
     }
+}
+
+/// Wider than an address, so that "none yet" needs no test of its own.
+#[inline(always)]
+fn ipv4_key(address: Ipv4Addr) -> u64 {
+    u32::from_ne_bytes(address.octets()).into()
 }
 
 /// Checks the EtherType, and zeroes the pseudo header in front of it.
@@ -159,12 +164,9 @@ fn open_message(packet: &mut bnxt_dma::Packet, small: &Pool) -> Result<(), DropR
         copy.copy_from_slice(packet);
         *packet = copy;
     }
-    packet
-        .push::<{ LinkAddress::LEN }>()
-        .ok_or(DropReason::Malformed)?;
-    accept(packet.first_chunk_mut().ok_or(DropReason::Malformed)?)?;
-    packet.pull::<HARD_HEADER_LEN>();
-    Ok(())
+    packet.pull::<HEADER_LEN>();
+    let headers = packet.push_and_pull::<HARD_HEADER_LEN, HARD_HEADER_LEN>();
+    accept(headers.ok_or(DropReason::Malformed)?)
 }
 
 struct Intake<'a> {
@@ -253,78 +255,6 @@ impl DataPath {
         }
         self.inbound.packets.push(packet);
         Ok(())
-    }
-
-    /// Posts receive buffers, and keeps from the application those that are still lacking: two
-    /// hosts that spent all theirs on sending would wait for each other for ever.
-    #[inline]
-    pub(super) fn refill(&mut self) {
-        let Pools {
-            small,
-            large,
-            small_reserve,
-            large_reserve,
-        } = &*self.pools;
-        let backlog = self.inbound.packets.len();
-        let mut lacks_buffers = false;
-        let mut top_up =
-            |queue: Option<Receiver>, sizes: ReceiveSizes, pool: &Pool, spared, offset, len| {
-                let Some(mut queue) = queue else { return 0 };
-                let threshold = (sizes.depth / REFILL_FRACTION).clamp(1, MAX_REFILL_THRESHOLD);
-                if queue.room() >= threshold && backlog < sizes.backlog {
-                    queue.fill(pool, offset, len, pool.free().saturating_sub(spared) as u32);
-                }
-                lacks_buffers |= queue.room() >= threshold;
-                // The backlog's buffers come back as it is read.
-                (queue.room() as usize).saturating_sub(backlog)
-            };
-        let (queue, sizes) = (
-            self.lane.catch_up().receiver(self.datagram_qp),
-            self.sizes.datagram_receives,
-        );
-        let lacking = top_up(
-            queue,
-            sizes,
-            small,
-            COPY_RESERVE,
-            UD_RECEIVE_OFFSET,
-            GRH_LEN + SMALL_PAYLOAD,
-        );
-        small_reserve.set(lacking + COPY_RESERVE);
-        if let Some(srq) = self.srq {
-            let (queue, sizes) = (
-                self.lane.catch_up().shared_receiver(srq),
-                self.sizes.shared_receives,
-            );
-            large_reserve.set(top_up(
-                queue,
-                sizes,
-                large,
-                0,
-                RC_RECEIVE_OFFSET,
-                HEADER_LEN + CONNECTED_MTU,
-            ));
-        }
-        self.inbound.lacks_buffers = lacks_buffers;
-    }
-
-    pub(super) fn posted_receives(&mut self) -> usize {
-        let Sizes {
-            datagram_receives,
-            shared_receives,
-            ..
-        } = self.sizes;
-        let posted = |queue: Option<Receiver>, depth| queue.map_or(0, |queue| depth - queue.room());
-        let shared = posted(
-            self.srq
-                .and_then(|srq| self.lane.catch_up().shared_receiver(srq)),
-            shared_receives.depth,
-        );
-        (shared
-            + posted(
-                self.lane.catch_up().receiver(self.datagram_qp),
-                datagram_receives.depth,
-            )) as usize
     }
 }
 

@@ -145,7 +145,7 @@ impl DataPath {
             }
         };
         // A QP that has just failed takes nothing, and the agent will soon say what follows.
-        match self.lane.catch_up().sender(hop.qp) {
+        match self.lane.sender(hop.qp) {
             Some(_) => Way::Open(host, hop),
             None => Way::Pending { overdue: false },
         }

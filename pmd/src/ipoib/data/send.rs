@@ -1,9 +1,9 @@
 //! Posting packets whose way is known.
 
 use std::net::IpAddr;
-use std::vec::Drain;
 
 use bnxt_diag::{Counter, DropReason};
+use bnxt_dma::SpaceId;
 use bnxt_driver::queues::{Destination, Operation, Request};
 use bnxt_ipoib::header::{HARD_HEADER_LEN, HardHeader, Header, PSEUDO_HEADER_LEN};
 use bnxt_ipoib::{LinkAddress, ip};
@@ -16,8 +16,8 @@ use crate::ipoib::sizes::CONNECTION_SEND_DEPTH;
 use crate::lane::{Handle, Sender};
 use crate::pools::SMALL_PAYLOAD;
 
-/// The most packets that one call takes.
-pub(super) const MAX_BATCH: usize = 1024;
+/// One call stops when this many packets have found no room.
+pub(super) const MAX_REFUSED: usize = 256;
 /// The most QPs whose doorbells are put off until the end of a batch.
 pub(super) const MAX_UNRUNG: usize = 64;
 
@@ -63,25 +63,15 @@ impl DataPath {
             return;
         }
         self.stop_shortcut_if_capturing();
-        let mut rest = batch.drain(..batch.len().min(MAX_BATCH));
-        let mut next = rest.next();
-        while let Some(packet) = next {
-            let unserved = match self.last.filter(|last| last.serves(&packet)) {
-                Some(last) => match self.send_run(last, packet, &mut rest) {
-                    Ok(following) => {
-                        next = following;
-                        continue;
-                    }
-                    Err(packet) => packet,
-                },
-                None => packet,
-            };
-            if let Err(packet) = self.route(unserved) {
+        loop {
+            self.send_run(batch);
+            if batch.is_empty() || self.refused.len() == MAX_REFUSED {
+                break;
+            }
+            if let Err(packet) = self.route(batch.remove(0)) {
                 self.refused.push(packet);
             }
-            next = rest.next();
         }
-        drop(rest);
         self.ring();
         if !self.refused.is_empty() {
             batch.splice(..0, self.refused.drain(..));
@@ -107,57 +97,34 @@ impl DataPath {
         }
     }
 
-    /// Posts `first`, and those after it that go the same way. Returns the packet that follows
-    /// them, or `first` as an error if the QP takes nothing.
+    /// Posts the packets at the front of `batch` that go where the last one went.
     #[inline(always)]
-    fn send_run(
-        &mut self,
-        last: Shortcut,
-        first: Packet,
-        rest: &mut Drain<Packet>,
-    ) -> Result<Option<Packet>, Packet> {
-        let Some(mut sender) = self
-            .lane
-            .catch_up()
-            .sender(last.hop.qp)
-            .filter(|sender| sender.room() > 0)
-        else {
-            return Err(first);
+    fn send_run(&mut self, batch: &mut Vec<Packet>) {
+        let Some(last) = &self.last else { return };
+        let Some(mut sender) = self.lane.sender(last.hop.qp) else {
+            return;
         };
-        let (hop, longest) = (last.hop, last.longest());
-        let following = match last.destination {
-            IpAddr::V4(to) => {
-                let serves = |packet: &[u8]| {
-                    packet.len() <= longest && ip::ipv4_destination(packet) == Some(to)
-                };
-                post_run(
-                    &mut sender,
-                    &hop,
-                    Header::of(to.into()),
-                    first,
-                    rest,
-                    serves,
-                )
-            }
-            IpAddr::V6(to) => {
-                let serves = |packet: &[u8]| {
-                    packet.len() <= longest && ip::ipv6_destination(packet) == Some(to)
-                };
-                post_run(
-                    &mut sender,
-                    &hop,
-                    Header::of(to.into()),
-                    first,
-                    rest,
-                    serves,
-                )
-            }
+        let fitting = batch.len().min(sender.room() as usize);
+        let (packets, space) = (&mut batch[..fitting], sender.space());
+        let (count, bytes) = match last.destination {
+            IpAddr::V4(to) => frame_run(packets, last, space, move |packet| {
+                ip::ipv4_destination(packet) == Some(to)
+            }),
+            IpAddr::V6(to) => frame_run(packets, last, space, move |packet| {
+                ip::ipv6_destination(packet) == Some(to)
+            }),
         };
-        // At the end of a batch for one QP, dropping the sender rings.
-        if following.is_some() || !self.unrung.is_empty() {
-            put_off(&mut self.unrung, hop.qp, sender);
+        match last.hop.datagram {
+            Some(to) => {
+                sender.post_checked(batch, count, move || Request::new(Operation::Datagram(to)))
+            }
+            None => sender.post_checked(batch, count, || Request::new(Operation::Send)),
         }
-        Ok(following)
+        count_sent(&sender, bytes);
+        // At the end of a batch for one QP, dropping the sender rings.
+        if !batch.is_empty() || !self.unrung.is_empty() {
+            put_off(&mut self.unrung, last.hop.qp, sender);
+        }
     }
 
     /// Posts a packet that fits the hop, or hands it back if the QP has no room. Call
@@ -171,7 +138,6 @@ impl DataPath {
         };
         let Some(mut sender) = self
             .lane
-            .catch_up()
             .sender(hop.qp)
             .filter(|sender| sender.room() > least_room)
         else {
@@ -182,16 +148,16 @@ impl DataPath {
         }
         let (header, len) = (Header::of_packet(&packet), packet.len());
         let request = Request::new(hop.datagram.map_or(Operation::Send, Operation::Datagram));
-        if post_one(
-            &mut sender,
-            &request,
-            HardHeader {
-                destination: hop.address,
-                header,
-            },
-            packet,
-        ) {
+        let headers = HardHeader {
+            destination: hop.address,
+            header,
+        };
+        let Packet(mut packet) = packet;
+        if frame(&mut packet, headers) && sender.post(&request, PACKET_ID, packet).is_ok() {
             count_sent(&sender, len);
+        } else {
+            // Its buffer is another device's.
+            sender.probe().dropped(DropReason::SendFailed, 1);
         }
         put_off(&mut self.unrung, hop.qp, sender);
         Ok(())
@@ -201,7 +167,7 @@ impl DataPath {
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         while let Some(qp) = self.unrung.pop() {
-            if let Some(sender) = self.lane.catch_up().sender(qp) {
+            if let Some(sender) = self.lane.sender(qp) {
                 sender.resume();
             }
         }
@@ -211,7 +177,6 @@ impl DataPath {
     pub(super) fn send_keepalive(&mut self, qp: Handle) {
         if let Some(mut sender) = self
             .lane
-            .catch_up()
             .sender(qp)
             .filter(|sender| sender.room() == CONNECTION_SEND_DEPTH)
         {
@@ -220,80 +185,39 @@ impl DataPath {
     }
 }
 
-/// Makes one loop for datagrams and one for connections, so that neither tests which it is.
-#[inline(always)]
-fn post_run(
-    sender: &mut Sender,
-    hop: &Hop,
-    header: Header,
-    first: Packet,
-    rest: &mut Drain<Packet>,
-    serves: impl Fn(&[u8]) -> bool,
-) -> Option<Packet> {
-    let hard_header = HardHeader {
-        destination: hop.address,
-        header,
+/// Puts the headers on the first packets, for as long as the shortcut serves them. Returns how
+/// many those are, and their bytes.
+#[inline(never)]
+fn frame_run(
+    packets: &mut [Packet],
+    shortcut: &Shortcut,
+    space: SpaceId,
+    goes_there: impl Fn(&[u8]) -> bool,
+) -> (usize, usize) {
+    let headers = HardHeader {
+        destination: shortcut.hop.address,
+        header: Header::of(shortcut.destination),
     };
-    match hop.datagram {
-        Some(to) => post_while(
-            sender,
-            Operation::Datagram(to),
-            hard_header,
-            first,
-            rest,
-            serves,
-        ),
-        None => post_while(sender, Operation::Send, hard_header, first, rest, serves),
-    }
-}
-
-#[inline(always)]
-fn post_while(
-    sender: &mut Sender,
-    operation: Operation,
-    hard_header: HardHeader,
-    mut packet: Packet,
-    rest: &mut Drain<Packet>,
-    serves: impl Fn(&[u8]) -> bool,
-) -> Option<Packet> {
-    let request = Request::new(operation);
-    let mut bytes = 0;
-    let following = loop {
+    let (longest, mut bytes) = (shortcut.longest(), 0);
+    for (index, Packet(packet)) in packets.iter_mut().enumerate() {
         let len = packet.len();
-        if post_one(sender, &request, hard_header, packet) {
-            bytes += len;
+        if !(len <= longest
+            && packet.space() == space
+            && goes_there(packet)
+            && frame(packet, headers))
+        {
+            return (index, bytes);
         }
-        match rest.next() {
-            Some(next) if sender.room() > 0 && serves(&next) => packet = next,
-            following => break following,
-        }
-    };
-    count_sent(sender, bytes);
-    following
+        bytes += len;
+    }
+    (packets.len(), bytes)
 }
 
-/// Puts the headers on and posts, given room. False if the packet was dropped, as its buffer is
-/// not one of this device's.
+/// Puts both headers on and pulls the pseudo header. False if the buffer has no room for them.
 #[inline(always)]
-fn post_one(
-    sender: &mut Sender,
-    request: &Request,
-    hard_header: HardHeader,
-    Packet(mut packet): Packet,
-) -> bool {
-    let posted = packet
-        .push::<HARD_HEADER_LEN>()
-        .map(|bytes| *bytes = transmute!(hard_header))
-        .is_some()
-        && {
-            packet.pull::<PSEUDO_HEADER_LEN>();
-            sender.post(request, PACKET_ID, packet).is_ok()
-        };
-    if !posted {
-        std::hint::cold_path();
-        sender.probe().dropped(DropReason::SendFailed, 1);
-    }
-    posted
+fn frame(packet: &mut bnxt_dma::Packet, headers: HardHeader) -> bool {
+    let room = packet.push_and_pull::<HARD_HEADER_LEN, PSEUDO_HEADER_LEN>();
+    room.map(|room| *room = transmute!(headers)).is_some()
 }
 
 #[inline(always)]
