@@ -142,6 +142,7 @@ starts_service() {
   as_user "sudo systemctl enable --now $SERVICE" || journalctl -u "$SERVICE"
   # Readiness means that the interface is there.
   ip link show ib0
+  expect_output '^state +up' as_user 'sudo pmd-ctl status'
   [[ $(stat -c %U "/proc/$(service_property MainPID)") == pmd ]]
 }
 
