@@ -155,3 +155,24 @@ pub fn exercise(net: &mut Net, mut meddle: impl FnMut(&mut Net)) {
     });
     assert!(has_closed, "a queue pair did not close");
 }
+
+#[cfg(test)]
+mod tests {
+    use bnxt_diag::Counter;
+
+    use super::*;
+
+    #[test]
+    fn with_no_meddling_everything_arrives() {
+        const MESSAGES: u64 = 3;
+        const DATAGRAMS: u64 = 4;
+        for choice in 0..4 {
+            let mut net = start(&mut Input(&[choice]));
+            exercise(&mut net, |_| ());
+            for host in 0..2 {
+                let total = net[host].hub.stats().total;
+                assert_eq!(total.counter(Counter::RxPackets), MESSAGES + DATAGRAMS);
+            }
+        }
+    }
+}

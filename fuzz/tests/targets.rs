@@ -1,4 +1,4 @@
-//! Every fuzz target on its seeds, on changed seeds, and on the inputs that once broke it.
+//! Every fuzz target on its seeds, and on changed seeds.
 
 use bnxt_fuzz::Target;
 use proptest::collection::vec;
