@@ -9,14 +9,27 @@ begin_stage() {
   cp "$REPO/hugepage-setup.sh" "$STAGE/bin/"
 }
 
+# exclusively COMMAND...: suites run side by side, but only one at a time builds or installs.
+exclusively() {
+  (
+    flock 7
+    "$@" 7>&-
+  ) 7>"$LOGS/stage.lock"
+}
+
+# use_host_packages NAME...: installs those Debian packages on the host.
+use_host_packages() { exclusively install_packages "$@"; }
+
 # use_tools NAME...: builds those commands in release, and puts them on the checks' PATH.
-use_tools() { stage_built --bin "$TARGET/release" "$@"; }
+use_tools() { exclusively stage_built --bin "$TARGET/release" "$@"; }
 
 # use_examples NAME...: the same for the workspace's examples.
-use_examples() { stage_built --example "$TARGET/release/examples" "$@"; }
+use_examples() { exclusively stage_built --example "$TARGET/release/examples" "$@"; }
 
 # use_tests PACKAGE: the same for that package's unit tests, as the command PACKAGE-tests.
-use_tests() {
+use_tests() { exclusively stage_tests "$1"; }
+
+stage_tests() {
   local kept=$LOGS/$1-tests built
   if $BUILD; then
     note "building the tests of $1"
@@ -34,14 +47,17 @@ use_all_tools() {
 
 # use_package: builds the Debian package, which a guest finds as /lab/bnxt-pmd.deb.
 use_package() {
-  if [[ ! -e $STAGE/bnxt-pmd.deb ]]; then
-    if $BUILD; then
-      note "building the Debian package"
-      CARGO_TERM_QUIET=true CARGO_TARGET_DIR=$TARGET "$REPO/packaging/build-deb" >/dev/null
-    fi
-    cp "$TARGET"/debian/*.deb "$STAGE/bnxt-pmd.deb"
-  fi
+  exclusively stage_package
   BUILD=false use_all_tools
+}
+
+stage_package() {
+  [[ ! -e $STAGE/bnxt-pmd.deb ]] || return 0
+  if $BUILD; then
+    note "building the Debian package"
+    CARGO_TERM_QUIET=true CARGO_TARGET_DIR=$TARGET "$REPO/packaging/build-deb" >/dev/null
+  fi
+  cp "$TARGET"/debian/*.deb "$STAGE/bnxt-pmd.deb"
 }
 
 # stage_built CARGO_FLAG FOLDER NAME...

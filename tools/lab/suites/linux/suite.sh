@@ -1,10 +1,15 @@
 # shellcheck shell=bash
 # Linux's own bnxt_en and bnxt_re, and rdma-core's tools, on two software NICs that share a wire.
 
+stage_survivor() {
+  [[ -e $STAGE/bin/survivor ]] ||
+    gcc --sysroot="$ROOT" -B "$ROOT/usr/lib/x86_64-linux-gnu" -O1 -Wall -Wextra \
+      -o "$STAGE/bin/survivor" "$LAB/suites/linux/survivor.c" -libverbs
+}
+
 ensure_root
-install_packages gcc
-gcc --sysroot="$ROOT" -B "$ROOT/usr/lib/x86_64-linux-gnu" -O1 -Wall -Wextra \
-  -o "$STAGE/bin/survivor" "$LAB/suites/linux/survivor.c" -libverbs
+use_host_packages gcc
+exclusively stage_survivor
 
 for card in 0 1; do
   add_card "seed=$card" --command-log "@OUT@/commands$card.jsonl" \

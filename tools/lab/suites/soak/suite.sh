@@ -2,7 +2,7 @@
 # One `pmd --tun` under random faults, with a peer that comes and goes. No guest.
 
 ((EUID == 0)) || die "the soak suite makes network namespaces, so run it as root"
-install_packages iproute2 iputils-ping jq socat
+use_host_packages iproute2 iputils-ping jq socat
 use_tools pmd pmd-ctl
 set_variable SOAK_SECONDS "${PMD_SOAK_SECONDS:-45}"
 host_checks checks.sh
