@@ -309,6 +309,12 @@ impl NicBuilder {
         Ok(())
     }
 
+    /// The Ethernet MTU, unless a software NIC's wire is yet to tell.
+    pub(crate) fn known_mtu(&self) -> Option<u16> {
+        let is_simulated = self.device.as_ref().is_ok_and(DeviceName::is_simulated);
+        self.mtu.or((!is_simulated).then_some(DEFAULT_MTU))
+    }
+
     pub(crate) fn core_count(&self) -> usize {
         self.cpus.len().max(1)
     }

@@ -123,7 +123,7 @@ fn a_mistake_names_its_line_and_a_way_out() {
         &[],
         &["line 9", "CPU 4000", "online"],
     );
-    assert_refused(changed("9000", "1500"), &[], &["line 4", "1280", "MTU"]);
+    assert_refused(changed("9000", "1500"), &[], &["line 10", "1280", "MTU"]);
     assert_refused(
         changed("\"192.0.2.1/24\"", "192.0.2.1/24"),
         &[],

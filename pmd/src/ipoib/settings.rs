@@ -152,6 +152,9 @@ impl Ipoib {
             }
         }
         self.routes()?;
+        if let Some(mtu) = nic.known_mtu() {
+            self.mtu(bnxt_driver::path_mtu(mtu).into())?;
+        }
         let underlay = nic.ip;
         let overlaps = |own: &&Cidr| own.contains(underlay.addr()) || underlay.contains(own.addr());
         if let Some(own) = self.addresses.iter().find(overlaps) {

@@ -445,7 +445,7 @@ impl World {
 /// A refusal that was planned for a later command may strike the teardown, which still completes.
 fn stop(net: &mut Net, host: usize) {
     if let Err(error) = net.try_stop(host) {
-        assert!(error.to_string().contains("general failure"), "{error}");
+        assert!(error.to_string().contains("firmware refused"), "{error}");
     }
 }
 

@@ -19,6 +19,7 @@ use bnxt_hsi::rcfw::FuncAttributes;
 use bnxt_hsi::regs::Chip;
 
 pub use doorbells::DoorbellPage;
+pub use open::path_mtu;
 pub use probe::Probe;
 pub use roce::Limits;
 

@@ -166,7 +166,8 @@ fn check_config(
     Ok(())
 }
 
-fn path_mtu(ethernet_mtu: u16) -> u16 {
+/// The largest RoCE payload that fits a frame of this MTU.
+pub fn path_mtu(ethernet_mtu: u16) -> u16 {
     let fitting = ModifyQp::PATH_MTUS
         .into_iter()
         .rfind(|mtu| mtu + ROCE_OVERHEAD <= ethernet_mtu);
