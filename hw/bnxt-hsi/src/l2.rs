@@ -21,7 +21,6 @@ pub mod kind {
     pub const RX_V3: u16 = 0x17;
     pub const COMMAND_DONE: u16 = 0x20;
     pub const ASYNC_EVENT: u16 = 0x2e;
-    pub const CQ_NOTIFICATION: u16 = 0x30;
 }
 
 layout! {
@@ -94,7 +93,6 @@ impl TxDescriptor {
     pub const COUNT_MASK: u16 = 0x1f << Self::COUNT_SHIFT;
     pub const COUNT_SHIFT: u16 = 8;
     pub const LENGTH_HINT_MASK: u16 = 3 << 13;
-    pub const COALESCE_NOW: u16 = 1 << 15;
 
     /// The hint bits for a frame of `length` bytes.
     pub const fn length_hint(length: usize) -> u16 {

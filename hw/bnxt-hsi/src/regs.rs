@@ -156,8 +156,6 @@ pub mod firmware_status {
     pub const CODE_MASK: u32 = 0xffff;
     /// Firmware is running.
     pub const HEALTHY: u32 = 0x8000;
-    /// Firmware has stopped, ready to be reset.
-    pub const SHUTDOWN: u32 = 1 << 20;
     /// Firmware is recovering from an error by itself.
     pub const RECOVERING: u32 = 1 << 22;
 }

@@ -164,11 +164,6 @@ impl FuncBackingStoreCfgV2Request {
     pub const FLAGS_BS_CFG_ALL_DONE: u32 = 1 << 1;
 }
 
-impl FuncBackingStoreCfgRequest {
-    /// The length to send to firmware whose requests cannot be as long as this one.
-    pub const LEGACY_LENGTH: usize = 256;
-}
-
 /// The low bits of a page attribute hold the page list's level; the rest, a page size code.
 pub const PAGE_ATTRIBUTE_LEVEL_BITS: u8 = 4;
 /// The logarithm of the page size, by page size code.

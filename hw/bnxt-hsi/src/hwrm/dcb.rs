@@ -246,7 +246,6 @@ impl CosQueue {
 }
 
 impl Bandwidth {
-    pub const TSA_STRICT: u8 = 0;
     pub const TSA_ETS: u8 = 1;
     /// Marks `min_bw` or `max_bw` as hundredths of a percent.
     pub const UNIT_PERCENT_1_100: u32 = 1 << 29;

@@ -45,7 +45,6 @@ impl AsyncEvent {
     pub const RESET_REASON_FATAL: u32 = 2 << 8;
 
     /// In `event_data1` of [`Self::ERROR_RECOVERY`].
-    pub const RECOVERY_MASTER: u32 = 1 << 0;
     pub const RECOVERY_ENABLED: u32 = 1 << 1;
 
     /// In `event_data1` of [`Self::ERROR_REPORT`].

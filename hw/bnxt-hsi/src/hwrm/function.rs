@@ -269,9 +269,6 @@ impl FuncQcapsResponse {
     pub const FLAGS_WCB_PUSH_MODE: u32 = 1 << 20;
     pub const FLAGS_HOT_RESET_CAPABLE: u32 = 1 << 22;
     pub const FLAGS_ERROR_RECOVERY_CAPABLE: u32 = 1 << 23;
-    pub const FLAGS_EXT_STATS_SUPPORTED: u32 = 1 << 24;
-    pub const FLAGS_ERR_RECOVER_RELOAD: u32 = 1 << 25;
-    pub const FLAGS_EXT_EXT_HW_STATS_SUPPORTED: u32 = 1 << 2;
     pub const FLAGS_EXT_BS_V2_SUPPORTED: u32 = 1 << 26;
     pub const FLAGS_EXT2_DBR_PACING_EXT_SUPPORTED: u32 = 1 << 3;
     pub const FLAGS_EXT2_DBR_PACING_V0_SUPPORTED: u32 = 1 << 8;
@@ -294,8 +291,6 @@ impl FuncCfgRequest {
     pub const FLAGS_STAT_CTX_ASSETS_TEST: u32 = 1 << 18;
     pub const FLAGS_VNIC_ASSETS_TEST: u32 = 1 << 19;
     pub const FLAGS_NQ_ASSETS_TEST: u32 = 1 << 23;
-    pub const ENABLES_ADMIN_MTU: u32 = 1 << 0;
-    pub const ENABLES_MRU: u32 = 1 << 1;
     pub const ENABLES_NUM_RSSCOS_CTXS: u32 = 1 << 2;
     pub const ENABLES_NUM_CMPL_RINGS: u32 = 1 << 3;
     pub const ENABLES_NUM_TX_RINGS: u32 = 1 << 4;
@@ -306,19 +301,15 @@ impl FuncCfgRequest {
     pub const ENABLES_CACHE_LINESIZE: u32 = 1 << 20;
     pub const ENABLES_NUM_MSIX: u32 = 1 << 21;
     pub const OPTIONS_CACHE_LINESIZE_SIZE_64: u8 = 0;
-    pub const OPTIONS_CACHE_LINESIZE_SIZE_128: u8 = 1;
 }
 
 impl FuncDrvRgtrRequest {
     pub const FLAGS_16BIT_VER_MODE: u32 = 1 << 2;
     pub const FLAGS_HOT_RESET_SUPPORT: u32 = 1 << 4;
     pub const FLAGS_ERROR_RECOVERY_SUPPORT: u32 = 1 << 5;
-    pub const FLAGS_MASTER_SUPPORT: u32 = 1 << 6;
     pub const ENABLES_OS_TYPE: u32 = 1 << 0;
     pub const ENABLES_VER: u32 = 1 << 1;
-    pub const ENABLES_VF_REQ_FWD: u32 = 1 << 3;
     pub const ENABLES_ASYNC_EVENT_FWD: u32 = 1 << 4;
-    pub const OS_TYPE_OTHER: u16 = 1;
     pub const OS_TYPE_LINUX: u16 = 36;
 }
 

@@ -119,7 +119,6 @@ impl PortPhyQcfgResponse {
     pub const PAUSE_RX: u8 = 2;
     pub const AUTO_MODE_NONE: u8 = 0;
     pub const AUTO_MODE_SPEED_MASK: u8 = 4;
-    pub const AUTO_PAUSE_AUTONEG_PAUSE: u8 = 4;
     pub const MEDIA_TYPE_DAC: u8 = 2;
     pub const FEC_CFG_FEC_NONE_SUPPORTED: u16 = 1;
     pub const OPTION_FLAGS_SPEEDS2_SUPPORTED: u8 = 4;

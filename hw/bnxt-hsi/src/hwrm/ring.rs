@@ -103,7 +103,6 @@ layout! {
 }
 
 impl RingAllocRequest {
-    pub const ENABLES_STAT_CTX_ID_VALID: u32 = 1 << 3;
     pub const ENABLES_RX_RING_ID_VALID: u32 = 1 << 6;
     pub const ENABLES_NQ_RING_ID_VALID: u32 = 1 << 7;
     pub const ENABLES_RX_BUF_SIZE_VALID: u32 = 1 << 8;
@@ -118,6 +117,5 @@ impl RingAllocRequest {
 }
 
 impl RingCmplRingCfgAggintParamsRequest {
-    pub const FLAGS_TIMER_RESET: u16 = 1 << 0;
     pub const FLAGS_IS_NQ: u16 = 1 << 2;
 }

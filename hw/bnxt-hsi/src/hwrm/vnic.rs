@@ -200,7 +200,6 @@ impl VnicCfgRequest {
     pub const FLAGS_ROCE_DUAL_VNIC_MODE: u32 = 1 << 3;
     pub const FLAGS_ROCE_ONLY_VNIC_MODE: u32 = 1 << 4;
     pub const FLAGS_ROCE_MIRRORING_CAPABLE_VNIC_MODE: u32 = 1 << 6;
-    pub const ENABLES_MRU: u32 = 1 << 4;
     pub const ENABLES_DEFAULT_RX_RING_ID: u32 = 1 << 5;
     pub const ENABLES_DEFAULT_CMPL_RING_ID: u32 = 1 << 6;
 }
@@ -211,7 +210,6 @@ impl VnicUpdateRequest {
 
 impl VnicPlcmodesCfgRequest {
     pub const FLAGS_JUMBO_PLACEMENT: u32 = 1 << 1;
-    pub const ENABLES_JUMBO_THRESH_VALID: u32 = 1 << 0;
 }
 
 impl VnicRssCfgRequest {
@@ -234,9 +232,7 @@ impl CfaL2FilterAllocRequest {
     pub const ENABLES_L2_ADDR: u32 = 1 << 0;
     pub const ENABLES_L2_ADDR_MASK: u32 = 1 << 1;
     pub const ENABLES_L2_IVLAN: u32 = 1 << 4;
-    pub const ENABLES_L2_IVLAN_MASK: u32 = 1 << 5;
     pub const ENABLES_DST_ID: u32 = 1 << 15;
-    pub const ENABLES_NUM_VLANS: u32 = 1 << 17;
 }
 
 impl CfaL2SetRxMaskRequest {
