@@ -25,7 +25,8 @@ fn main() -> ExitCode {
         .map_while(|word| word.parse().ok())
         .collect();
     let messages = match (&words[..], &numbers[..]) {
-        (["rc", chip, _], &[batch]) => verbs::with_regions(chip, batch),
+        (["rc", chip, _], [1]) => verbs::with_regions::<1>(chip),
+        (["rc", chip, _], [32]) => verbs::with_regions::<32>(chip),
         (["rc-packets", chip, _], &[batch]) => verbs::with_packets(chip, batch),
         (["ipoib-ud", chip, _, _], &[batch, peers]) => {
             ipoib::run(chip, Mode::Datagram, batch, peers)
@@ -36,7 +37,7 @@ fn main() -> ExitCode {
         (["ipoib-memory", chip, _], &[peers]) => ipoib::memory_per_peer(chip, peers),
         _ => {
             eprintln!(
-                "usage: workload rc|rc-packets CHIP BATCH, ipoib-ud|ipoib-cm CHIP BATCH PEERS, \
+                "usage: workload rc|rc-packets CHIP 1|32, ipoib-ud|ipoib-cm CHIP BATCH PEERS, \
                  or ipoib-memory CHIP PEERS"
             );
             return ExitCode::from(2);

@@ -9,44 +9,43 @@ use crate::{MESSAGE_LEN, MESSAGES, settle};
 const HOSTS: [usize; 2] = [0, 1];
 
 /// One host's buffers in registered memory, as the peer's workload has them.
-struct Buffers<'region> {
-    receives: Vec<Slice<'region>>,
-    unsignalled: Vec<Slice<'region>>,
-    signalled: Slice<'region>,
+struct Buffers<'region, const BATCH: usize> {
+    receives: [Slice<'region>; BATCH],
+    sends: [Slice<'region>; BATCH],
+}
+
+#[cold]
+fn unexpected(completion: Completion) {
+    panic!("unexpected {completion:?}");
 }
 
 /// Returns how many CQEs it reaped.
 #[inline(never)]
-fn measured_turn_with_regions(
+fn measured_turn_with_regions<const BATCH: usize>(
     core: &mut Core,
     qp: QueuePair,
-    buffers: &Buffers,
-    bytes: &mut usize,
+    buffers: &Buffers<BATCH>,
 ) -> Option<usize> {
     let reaped = core
         .poll_with(
             #[inline(always)]
-            |completion| {
-                if let Completion::Received { len, .. } = completion {
-                    *bytes += len;
-                }
+            |completion| match completion {
+                Completion::Received { packet, .. } => drop(packet),
+                Completion::Done { packet, .. } => drop(packet),
+                other => unexpected(other),
             },
         )
         .ok()?;
 
     let mut receives = core.receives(qp).ok()?;
-    for &slice in &buffers.receives {
-        receives.post_slice(0, slice).ok()?;
-    }
-    drop(receives);
+    receives.post_slices(0, &buffers.receives).ok()?;
+    receives.submit();
 
     let mut sends = core.sends(qp).ok()?;
-    for &slice in &buffers.unsignalled {
-        sends.post_slice(Request::send(), slice).ok()?;
-    }
-    sends
-        .post_slice(Request::send().signalled(), buffers.signalled)
-        .ok()?;
+    let (&last, others) = buffers.sends.split_last()?;
+    sends.post_slices(Request::send(), others).ok()?;
+    sends.post_slice(Request::send().signalled(), last).ok()?;
+    sends.submit();
     Some(reaped)
 }
 
@@ -60,14 +59,14 @@ fn measured_turn_with_packets(
     let reaped = core
         .poll_with(
             #[inline(always)]
-            |completion| {
-                if let Completion::Received {
-                    packet: Some(packet),
-                    ..
-                } = completion
-                {
-                    packets.push(packet);
+            |completion| match completion {
+                Completion::Received { packet, .. } => {
+                    if let Some(packet) = packet {
+                        packets.push(packet);
+                    }
                 }
+                Completion::Done { packet, .. } => drop(packet),
+                other => unexpected(other),
             },
         )
         .ok()?;
@@ -79,6 +78,7 @@ fn measured_turn_with_packets(
         sends.post(Request::send(), packet).ok()?;
     }
     sends.post(Request::send().signalled(), last).ok()?;
+    sends.submit();
     Some(reaped)
 }
 
@@ -111,12 +111,12 @@ fn run(
     rounds * 2 * batch
 }
 
-pub fn with_regions(chip: &str, batch: usize) -> usize {
+pub fn with_regions<const BATCH: usize>(chip: &str) -> usize {
     let (mut net, qps) = connected(chip);
     let regions = HOSTS.map(|host| {
         net[host]
             .core()
-            .register(2 * batch * MESSAGE_LEN, Access::NONE)
+            .register(2 * BATCH * MESSAGE_LEN, Access::NONE)
             .expect("it registers")
     });
     let buffers = regions.each_ref().map(|region| {
@@ -125,17 +125,19 @@ pub fn with_regions(chip: &str, batch: usize) -> usize {
                 .slice(index * MESSAGE_LEN, MESSAGE_LEN)
                 .expect("it is inside")
         };
-        Buffers {
-            receives: (batch..2 * batch).map(slice).collect(),
-            unsignalled: (1..batch).map(slice).collect(),
-            signalled: slice(0),
+        Buffers::<BATCH> {
+            receives: std::array::from_fn(|index| slice(BATCH + index)),
+            sends: std::array::from_fn(slice),
         }
     });
-    let mut bytes = 0;
-    let messages = run(&mut net, batch, |host, core| {
-        measured_turn_with_regions(core, qps[host], &buffers[host], &mut bytes)
+    let messages = run(&mut net, BATCH, |host, core| {
+        measured_turn_with_regions(core, qps[host], &buffers[host])
     });
-    assert_eq!(bytes, messages * MESSAGE_LEN);
+    for host in HOSTS {
+        net[host].core().poll().expect("the device works");
+        let received = net[host].hub.stats().total.counters["rx_bytes"];
+        assert_eq!(received as usize, messages / HOSTS.len() * MESSAGE_LEN);
+    }
     messages
 }
 

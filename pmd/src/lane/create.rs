@@ -13,7 +13,7 @@ use bnxt_driver::{Device, PdId, QpKind, QpSpec, Qpn, Receive};
 use super::keeper::SharedQueue;
 use super::mailbox::{Mailbox, Order};
 use super::places::Places;
-use super::qp::{End, IdleQp, Keys, QpState};
+use super::qp::{End, IdleQp, QpState};
 use super::record::Profile;
 use super::srq::IdleSrq;
 use super::{Common, Handle, IdleLane, Keeper, Succeeded};
@@ -144,7 +144,7 @@ impl Keeper {
             ReceivePlan::Own(_) => None,
             ReceivePlan::Shared(srq) => Some(Receive::Shared(self.live_srq(srq)?.id)),
         };
-        let mut qp = allocate(device, plan, handle).map_err(step(STEP))?;
+        let mut qp = allocate(device, plan).map_err(step(STEP))?;
         let QpState { sq, rq, .. } = &*qp.state;
         let own = rq.as_ref().map(|rq| Receive::Own(rq.into()));
         let spec = QpSpec {
@@ -196,7 +196,7 @@ impl Keeper {
     }
 }
 
-fn allocate(device: &Device, plan: &QpPlan, handle: Handle) -> Result<IdleQp, RingError> {
+fn allocate(device: &Device, plan: &QpPlan) -> Result<IdleQp, RingError> {
     let (dma, format) = (device.dma(), device.format());
     let datagram = !matches!(plan.kind, QpKind::Connected { .. });
     let shape = SendShape {
@@ -217,7 +217,6 @@ fn allocate(device: &Device, plan: &QpPlan, handle: Handle) -> Result<IdleQp, Ri
     };
     let end = End::default();
     Ok(IdleQp::new(QpState {
-        keys: Keys::new(handle, datagram),
         datagram,
         sq,
         rq,

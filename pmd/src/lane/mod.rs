@@ -21,6 +21,7 @@ mod places;
 mod post;
 mod qp;
 mod reap;
+mod receiver;
 mod record;
 mod srq;
 mod status;
@@ -32,14 +33,15 @@ use std::sync::Arc;
 
 use bnxt_diag::{Class, CompletionStatus, Direction, Probe};
 use bnxt_dma::{Packet, SpaceId};
-use bnxt_driver::queues::{CompletionRing, Receipt, Ringer};
+use bnxt_driver::queues::{CompletionRing, Receipt, Ringer, place_of};
 
 pub(crate) use create::{LaneSizes, QpPlan, ReceivePlan};
 pub(crate) use keeper::{Ended, Keeper};
 use mailbox::Mailbox;
-pub(crate) use post::{Receiver, Refusal, Refused, Sender};
-use qp::Entry;
+pub(crate) use post::{Refusal, Refused, Sender};
+use qp::{Qps, Tenancy};
 use reap::Stop;
+pub(crate) use receiver::Receiver;
 use srq::Srq;
 
 /// Names a queue: its place in a table, under a serial number that the process does not repeat.
@@ -50,8 +52,18 @@ impl Handle {
     /// Its place in the lane's table of QPs, or of SRQs: below the size of that table.
     #[inline(always)]
     pub(crate) fn index(self) -> usize {
-        self.0 as u32 as usize
+        place_of(self.0)
     }
+}
+
+/// Marks every way to its call as unlikely; `cold_path` marks only the nearest branch.
+///
+/// The compiler otherwise takes each check for an even chance, and after a few of them stops
+/// inlining.
+#[cold]
+#[inline(never)]
+pub(crate) fn rarely() {
+    std::hint::black_box(());
 }
 
 /// Receives what a lane reaps. Every work request ends in exactly one of the first three calls,
@@ -123,7 +135,9 @@ pub(crate) struct Succeeded {
 #[derive(Debug)]
 pub(crate) struct Lane {
     common: Common,
-    qps: Box<[Entry]>,
+    qps: Qps,
+    /// By place, the latest QP there.
+    tenancies: Box<[Tenancy]>,
     srqs: Box<[Option<Srq>]>,
     /// Set once the keeper has shut the lane: whether the card confirmed that every QP stopped.
     shut: Option<bool>,
@@ -135,7 +149,8 @@ impl Lane {
         let IdleLane { common, sizes } = idle;
         Self {
             common,
-            qps: (0..sizes.qps).map(|_| Entry::default()).collect(),
+            qps: Qps::new(sizes.qps),
+            tenancies: vec![Tenancy::default(); sizes.qps as usize].into(),
             srqs: (0..sizes.srqs).map(|_| None).collect(),
             shut: None,
         }
@@ -147,10 +162,31 @@ impl Lane {
     /// Returns how many CQEs and other things it dealt with: 0 means that the lane is idle. The
     /// probe hears of successes at the next [`publish`](Self::publish).
     #[inline(always)]
-    pub(crate) fn poll(&mut self, budget: usize, mut sink: impl Sink) -> usize {
+    pub(crate) fn poll(&mut self, budget: usize, sink: impl Sink) -> usize {
+        self.watch_tracing();
+        self.poll_unwatched(budget, sink)
+    }
+
+    /// Sends later polls the careful way while successes are traced.
+    #[inline(always)]
+    pub(crate) fn watch_tracing(&self) {
+        if self.common.probe.tracing().any_success() {
+            std::hint::cold_path();
+            self.common.mailbox.ask_attention();
+        }
+    }
+
+    /// Whether a poll has QPs to wind down.
+    pub(crate) fn has_chores(&mut self) -> bool {
+        !self.catch_up().common.winding_down.is_empty()
+    }
+
+    /// As [`poll`](Self::poll), for an owner that calls [`watch_tracing`](Self::watch_tracing) now
+    /// and then.
+    #[inline(always)]
+    pub(crate) fn poll_unwatched(&mut self, budget: usize, mut sink: impl Sink) -> usize {
         let mut work = 0;
         if !self.common.mailbox.needs_attention()
-            && !self.common.probe.tracing().any_success()
             && self.reap(budget, &mut work, &mut sink) != Stop::Unusual
         {
             return work;
@@ -174,6 +210,7 @@ impl Lane {
         if self.common.mailbox.needs_attention() {
             work += self.attend(&mut sink);
         }
+        self.watch_tracing();
         work
     }
 

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use bnxt_driver::queues::handle_for;
+
 use super::Handle;
 
 /// A bounded table. A freed place is the last to be used again, so that its late CQEs are known.
@@ -29,7 +31,7 @@ impl<T> Places<T> {
         static SERIAL: AtomicU32 = AtomicU32::new(1);
         let index = *self.free.front()?;
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed).max(1);
-        Some(Handle(u64::from(serial) << u32::BITS | u64::from(index)))
+        Some(Handle(handle_for(index, serial)))
     }
 
     pub(super) fn insert(&mut self, handle: Handle, value: T) {

@@ -1,11 +1,10 @@
-//! Posting: guards that write work requests and ring once, when they are dropped.
+//! Posting sends: a guard that writes them and rings once, when it is dropped.
 
-use bnxt_dma::{Packet, Pool, Shelf};
-use bnxt_driver::queues::{Position, ReceiveRing, Request, Segment, SendRing};
+use bnxt_dma::{Packet, Shelf, Slot};
+use bnxt_driver::queues::{Position, Request, Ringer, Segment, SendRing};
 use bnxt_hsi::wqe::flags::SIGNAL;
 
-use super::qp::{Entry, ReceiveNote, SendNote, fill};
-use super::srq::Srq;
+use super::qp::{SendNote, fit};
 use super::{Common, Handle, Lane};
 
 /// Why a work request was not posted.
@@ -37,30 +36,16 @@ impl Lane {
     /// Opens a batch of sends, unless the QP is not connected yet, is winding down or is gone.
     #[inline(always)]
     pub(crate) fn sender(&mut self, qp: Handle) -> Option<Sender<'_>> {
-        let qp = Entry::find_for(&mut self.qps, qp, |keys| keys.send)?;
+        let qp = self.qps.get::<{ fit::SENDS }>(qp.0)?;
         Some(Sender {
-            datagram: qp.state.datagram,
+            datagram: &qp.state.datagram,
             first: qp.state.sq.posted(),
             last: None,
+            is_signalled: false,
             ring: &mut qp.state.sq,
             shelf: &mut qp.sends,
             common: &mut self.common,
         })
-    }
-
-    /// Opens a batch of receives, unless the QP has no queue of its own, is winding down or is gone.
-    #[inline(always)]
-    pub(crate) fn receiver(&mut self, qp: Handle) -> Option<Receiver<'_>> {
-        let qp = Entry::find_for(&mut self.qps, qp, |keys| keys.receive)?;
-        let queue = Queue::Own(qp.state.rq.as_mut()?, &mut qp.receives);
-        Some(Receiver::new(queue, &mut self.common, qp.state.datagram))
-    }
-
-    /// Opens a batch of receives on an SRQ, unless it is gone.
-    #[inline(always)]
-    pub(crate) fn shared_receiver(&mut self, srq: Handle) -> Option<Receiver<'_>> {
-        let srq = Srq::find(&mut self.srqs, srq).filter(|_| self.shut.is_none())?;
-        Some(Receiver::new(Queue::Shared(srq), &mut self.common, false))
     }
 }
 
@@ -74,8 +59,11 @@ pub(crate) struct Sender<'lane> {
     common: &'lane mut Common,
     /// The number of the first request.
     first: u32,
+    /// The last request, unless it has been rung.
     last: Option<Position>,
-    datagram: bool,
+    /// Whether that is known to ask for a CQE already.
+    is_signalled: bool,
+    datagram: &'lane bool,
 }
 
 impl Sender<'_> {
@@ -94,13 +82,24 @@ impl Sender<'_> {
     /// Whether the QP takes datagrams, and nothing else.
     #[inline(always)]
     pub(crate) fn is_datagram(&self) -> bool {
-        self.datagram
+        *self.datagram
     }
 
     /// The lane's probe.
     #[inline(always)]
     pub(crate) fn probe(&self) -> &bnxt_diag::Probe {
         &self.common.probe
+    }
+
+    /// Rings, as dropping it would, but inlined.
+    #[inline(always)]
+    pub(crate) fn submit(mut self) {
+        if let Some(last) = self.last.take() {
+            if !self.is_signalled {
+                self.ring.signal(last);
+            }
+            self.ring.ring(&mut self.common.ringer);
+        }
     }
 
     /// Ends the batch without ringing. [`resume`](Self::resume) must follow, on a later sender.
@@ -135,39 +134,27 @@ impl Sender<'_> {
         fn post_all(
             ring: &mut SendRing,
             shelf: &mut Shelf<SendNote>,
-            common: &mut Common,
             packets: &mut Vec<crate::Packet>,
             count: usize,
             request: impl Fn() -> Request,
         ) {
-            let (request, first, last) = (request(), ring.posted(), None);
-            let datagram = false;
-            let sender = Sender {
-                ring,
-                shelf,
-                common,
-                first,
-                last,
-                datagram,
-            };
-            let mut sender = std::mem::ManuallyDrop::new(sender);
+            let request = request();
             for crate::Packet(packet) in packets.drain(..count) {
-                debug_assert!(packet.space() == sender.space());
-                let data = Segment::at(packet.iova(), packet.len() as u32);
-                sender.write(
-                    &request,
-                    0,
-                    Some(packet),
-                    #[inline(always)]
-                    |ring| ring.post(&request, data),
-                );
+                let number = ring.posted();
+                let wqe = ring.post(&request, Segment::at(packet.iova(), packet.len() as u32));
+                note_send(shelf.slot(number), &request, 0, wqe, Some(packet));
             }
         }
         if count > 0 {
             assert!(count <= self.room() as usize);
-            post_all(self.ring, self.shelf, self.common, packets, count, request);
+            debug_assert!(
+                packets[..count]
+                    .iter()
+                    .all(|packet| packet.0.space() == self.space())
+            );
+            post_all(self.ring, self.shelf, packets, count, request);
             self.common.packets += count;
-            self.last = Some(self.newest());
+            (self.last, self.is_signalled) = (Some(self.newest()), false);
         }
     }
 
@@ -247,6 +234,24 @@ impl Sender<'_> {
         Ok(())
     }
 
+    /// Posts `request` on each of `segments`, with ids counting up from `id`, or on none.
+    #[inline(always)]
+    pub(crate) fn post_all(
+        &mut self,
+        request: &Request,
+        id: u64,
+        segments: impl ExactSizeIterator<Item = Segment>,
+    ) -> Result<(), Refusal> {
+        if segments.len() > self.room() as usize {
+            return Err(Refusal::Full);
+        }
+        if segments.len() > 0 {
+            self.last = write_sends(self.ring, self.shelf, request, id, segments);
+            self.is_signalled = request.flags & SIGNAL != 0;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn write(
         &mut self,
@@ -255,141 +260,67 @@ impl Sender<'_> {
         packet: Option<Packet>,
         post: impl FnOnce(&mut SendRing) -> Position,
     ) {
-        let slot = self.shelf.slot(self.ring.posted());
+        let number = self.ring.posted();
         let wqe = post(self.ring);
-        if packet.is_some() {
-            slot.put(packet);
-        }
         self.last = Some(wqe);
-        slot.note = SendNote {
-            id,
-            wqe,
-            kind: request.kind(),
-            signalled: request.flags & SIGNAL != 0,
-        };
+        self.is_signalled = request.flags & SIGNAL != 0;
+        note_send(self.shelf.slot(number), request, id, wqe, packet);
     }
 }
 
+#[inline(always)]
+fn note_send(
+    slot: &mut Slot<SendNote>,
+    request: &Request,
+    id: u64,
+    wqe: Position,
+    packet: Option<Packet>,
+) {
+    let signalled = request.flags & SIGNAL != 0;
+    let matters = signalled || packet.is_some();
+    slot.note = SendNote {
+        id,
+        wqe,
+        kind: request.kind(),
+        signalled,
+        matters,
+    };
+    if let Some(packet) = packet {
+        slot.put(Some(packet));
+    }
+}
+
+/// As parameters, the ring and the shelf are known not to overlap the memory that they write, so
+/// the loop keeps their state in registers.
+#[inline]
+fn write_sends(
+    ring: &mut SendRing,
+    shelf: &mut Shelf<SendNote>,
+    request: &Request,
+    first_id: u64,
+    segments: impl Iterator<Item = Segment>,
+) -> Option<Position> {
+    let (mut id, mut last) = (first_id, None);
+    for segment in segments {
+        let number = ring.posted();
+        let wqe = ring.post(request, segment);
+        note_send(shelf.slot(number), request, id, wqe, None);
+        (id, last) = (id.wrapping_add(1), Some(wqe));
+    }
+    last
+}
+
+/// It only makes a call, because a drop too large to inline would force the guard out of registers.
 impl Drop for Sender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        #[inline(never)]
+        fn outlined(ring: &mut SendRing, last: Position, ringer: &mut Ringer) {
+            ring.signal(last);
+            ring.ring(ringer);
+        }
         if let Some(last) = self.last {
-            self.ring.signal(last);
-            self.ring.ring(&mut self.common.ringer);
-        }
-    }
-}
-
-#[derive(Debug)]
-enum Queue<'lane> {
-    Own(&'lane mut ReceiveRing, &'lane mut Shelf<ReceiveNote>),
-    Shared(&'lane mut Srq),
-}
-
-/// A batch of receives on one queue.
-#[derive(Debug)]
-pub(crate) struct Receiver<'lane> {
-    queue: Queue<'lane>,
-    common: &'lane mut Common,
-    posted: bool,
-    datagram: bool,
-}
-
-impl<'lane> Receiver<'lane> {
-    #[inline(always)]
-    fn new(queue: Queue<'lane>, common: &'lane mut Common, datagram: bool) -> Self {
-        Self {
-            queue,
-            common,
-            posted: false,
-            datagram,
-        }
-    }
-
-    /// Whether it is the own queue of a UD QP.
-    #[inline(always)]
-    pub(crate) fn is_datagram(&self) -> bool {
-        self.datagram
-    }
-
-    /// How many more receives fit.
-    #[inline(always)]
-    pub(crate) fn room(&self) -> u32 {
-        match &self.queue {
-            Queue::Own(ring, _) => ring.room(),
-            Queue::Shared(srq) => srq.room(),
-        }
-    }
-
-    /// Posts up to `count` fresh buffers, to be filled for `len` bytes from `offset` on.
-    ///
-    /// Returns how many the queue and the pool had room and buffers for; none, if that window does
-    /// not fit the pool's buffers. Their id is 0.
-    #[inline(always)]
-    pub(crate) fn fill(&mut self, pool: &Pool, offset: usize, len: usize, count: u32) -> u32 {
-        let fits = offset
-            .checked_add(len)
-            .is_some_and(|end| end <= pool.buffer_len());
-        if !fits || pool.space() != self.common.space {
-            return 0;
-        }
-        let mut filled = 0;
-        for packet in pool.alloc_many(count.min(self.room()) as usize, offset) {
-            self.write(Segment::at(packet.iova(), len as u32), 0, Some(packet));
-            filled += 1;
-        }
-        self.common.packets += filled as usize;
-        filled
-    }
-
-    /// Posts a packet, to be filled from the start of its window up to its capacity.
-    #[inline(always)]
-    pub(crate) fn post(&mut self, id: u64, packet: Packet) -> Result<(), Refused> {
-        if self.room() == 0 {
-            return Err(Refused(packet, Refusal::Full));
-        }
-        if packet.space() != self.common.space {
-            return Err(Refused(packet, Refusal::Foreign));
-        }
-        self.common.packets += 1;
-        self.write(
-            Segment::at(packet.iova(), packet.capacity() as u32),
-            id,
-            Some(packet),
-        );
-        Ok(())
-    }
-
-    /// Posts part of a registered region, which the card checks against its key.
-    #[inline(always)]
-    pub(crate) fn post_registered(&mut self, id: u64, buffer: Segment) -> Result<(), Refusal> {
-        if self.room() == 0 {
-            return Err(Refusal::Full);
-        }
-        self.write(buffer, id, None);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write(&mut self, buffer: Segment, id: u64, packet: Option<Packet>) {
-        match &mut self.queue {
-            Queue::Own(ring, shelf) => {
-                fill(shelf.slot(ring.posted()), buffer, id, packet);
-                ring.post(buffer);
-            }
-            Queue::Shared(srq) => srq.post(buffer, id, packet),
-        }
-        self.posted = true;
-    }
-}
-
-impl Drop for Receiver<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        match &self.queue {
-            _ if !self.posted => {}
-            Queue::Own(ring, _) => ring.ring(&mut self.common.ringer),
-            Queue::Shared(srq) => srq.ring.ring(&mut self.common.ringer),
+            outlined(self.ring, last, &mut self.common.ringer);
         }
     }
 }

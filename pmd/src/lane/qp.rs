@@ -2,18 +2,23 @@
 
 use bnxt_diag::CompletionStatus;
 use bnxt_dma::{EmptyShelf, Packet, Shelf, Slot};
-use bnxt_driver::queues::{Cqe, Position, ReceiveRing, Segment, SendRing, Snapshot, WqeCopy};
+use bnxt_driver::queues::{
+    Cqe, HandleTable, Position, ReceiveRing, Segment, SendRing, Snapshot, WqeCopy,
+};
 
 use super::Handle;
 
 /// What is remembered of a send.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub(super) struct SendNote {
     pub id: u64,
     pub wqe: Position,
     pub kind: u8,
     /// Whether the poster wants to hear of its success.
     pub signalled: bool,
+    /// Whether its success leaves anything to do: it is signalled, or has a packet.
+    pub matters: bool,
 }
 
 /// What is remembered of a receive.
@@ -30,22 +35,40 @@ pub(super) struct ReceiveNote {
 /// Puts a receive of less than 4 GiB in a vacant slot.
 #[inline(always)]
 pub(super) fn fill(slot: &mut Slot<ReceiveNote>, buffer: Segment, id: u64, packet: Option<Packet>) {
-    if packet.is_some() {
-        slot.put(packet);
+    if let Some(packet) = packet {
+        slot.put(Some(packet));
     }
     slot.note.id = id;
     slot.note.length_bound = buffer.len + 1;
 }
 
-/// One place in a lane's table.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub(super) struct Entry {
-    /// Stays when the QP has gone, to tell its last CQEs from forged ones.
+/// What is remembered of a QP until another takes its place.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tenancy {
+    /// Tells its last CQEs from forged ones.
     pub handle: u64,
-    /// Stays likewise: the card may yet flush a buffer that the QP took from there.
+    /// The card may yet flush a buffer that the QP took from there.
     pub srq: Option<Handle>,
-    pub qp: Option<Qp>,
+}
+
+/// What a QP may be fit for.
+pub(super) mod fit {
+    pub const ANYTHING: usize = 0;
+    pub const SENDS: usize = 1;
+    pub const RECEIVES: usize = 2;
+    /// A message that arrives before the core knows of the connection is unusual, and so makes it
+    /// catch up before anyone replies.
+    pub const MESSAGES: usize = 3;
+    pub const DATAGRAMS: usize = 4;
+    pub const USES: usize = 5;
+}
+
+pub(super) type Qps = HandleTable<Qp, { fit::USES }>;
+
+/// The QP that `handle` names, if it is still there.
+#[inline(always)]
+pub(super) fn find(qps: &mut Qps, handle: Handle) -> Option<&mut Qp> {
+    qps.get::<{ fit::ANYTHING }>(handle.0)
 }
 
 #[derive(Debug)]
@@ -67,40 +90,12 @@ pub(super) struct IdleQp {
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub(super) struct QpState {
-    pub keys: Keys,
     pub datagram: bool,
     pub sq: SendRing,
     pub rq: Option<ReceiveRing>,
     pub srq: Option<Handle>,
     pub qpn: u32,
     pub end: End,
-}
-
-/// A QP's handle, once for each use that it is fit for, and otherwise [`Keys::NONE`]. So one
-/// comparison checks both a handle and its use.
-#[derive(Debug)]
-pub(super) struct Keys {
-    pub any: u64,
-    pub send: u64,
-    pub receive: u64,
-    /// For the arrival of an RC message, and of a datagram. A message that arrives before the core
-    /// knows of the connection is unusual, and so makes it catch up before anyone replies.
-    pub arrival: [u64; 2],
-}
-
-impl Keys {
-    /// Its index is in no table.
-    pub(super) const NONE: u64 = u64::MAX;
-
-    pub(super) fn new(Handle(handle): Handle, datagram: bool) -> Self {
-        let when = |is_fit| if is_fit { handle } else { Self::NONE };
-        Self {
-            any: handle,
-            send: when(datagram),
-            receive: handle,
-            arrival: [Self::NONE, when(datagram)],
-        }
-    }
 }
 
 /// How far a QP has wound down, and why.
@@ -133,27 +128,6 @@ pub(super) struct Evidence {
     pub flushed: u64,
     /// The send, receive and completion queues as the QP began to wind down.
     pub queues: Option<(Snapshot, Option<Snapshot>, Snapshot)>,
-}
-
-impl Entry {
-    /// The QP that `handle` names in `table`, if it is still there.
-    #[inline(always)]
-    pub(super) fn find(table: &mut [Self], handle: Handle) -> Option<&mut Qp> {
-        Self::find_for(table, handle, |keys| keys.any)
-    }
-
-    /// As [`find`](Self::find), if the QP is fit for the use that `key` picks.
-    #[inline(always)]
-    pub(super) fn find_for(
-        table: &mut [Self],
-        handle: Handle,
-        key: impl Fn(&Keys) -> u64,
-    ) -> Option<&mut Qp> {
-        match &mut table.get_mut(handle.index())?.qp {
-            Some(qp) if key(&qp.state.keys) == handle.0 => Some(qp),
-            _ => None,
-        }
-    }
 }
 
 impl IdleQp {

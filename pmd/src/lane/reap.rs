@@ -6,9 +6,9 @@
 use bnxt_dma::{Packet, Shelf};
 use bnxt_driver::queues::{Cqe, Head, ReceiveRing, SendRing, Shape};
 
-use super::qp::{Entry, Qp, ReceiveNote};
+use super::qp::{Qp, ReceiveNote, find, fit};
 use super::srq::Srq;
-use super::{Common, Handle, Lane, Sink};
+use super::{Common, Handle, Lane, Sink, rarely};
 
 /// Why reaping stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,9 +18,6 @@ pub(super) enum Stop {
     /// The next CQE needs a closer look.
     Unusual,
 }
-
-/// The head of the next CQE, or a reason to stop.
-type Next = Result<Head, Stop>;
 
 /// How far one poll has come.
 struct Progress<'a> {
@@ -64,13 +61,12 @@ impl Lane {
     pub(super) fn reap(&mut self, budget: usize, work: &mut usize, sink: &mut impl Sink) -> Stop {
         let progress = &mut Progress { budget, work };
         let mut head = self.common.cq.head();
-        loop {
-            let next = if !head.is_written() {
-                Err(Stop::Done)
+        // Each step gives the next CQE's head, or a made-up one that ends the loop.
+        while head.is_written() {
+            head = if head.is_sent() {
+                self.reap_sends(head, progress, sink)
             } else if head.is(Shape::message(false, false)) {
                 self.reap_messages::<false, false>(head, progress, sink)
-            } else if head.is(Shape::SENT) {
-                self.reap_sends(head, progress, sink)
             } else if head.is(Shape::message(true, false)) {
                 self.reap_messages::<true, false>(head, progress, sink)
             } else if head.is(Shape::message(false, true)) {
@@ -78,22 +74,21 @@ impl Lane {
             } else if head.is(Shape::message(true, true)) {
                 self.reap_messages::<true, true>(head, progress, sink)
             } else {
-                Err(Stop::Unusual)
+                return Stop::Unusual;
             };
-            match next {
-                Ok(next) => head = next,
-                Err(stop) => return stop,
-            }
         }
+        Stop::Done
     }
 
     #[inline(always)]
-    fn reap_sends(&mut self, head: Head, progress: &mut Progress, sink: &mut impl Sink) -> Next {
+    fn reap_sends(&mut self, head: Head, progress: &mut Progress, sink: &mut impl Sink) -> Head {
         let request = self.common.cq.read::<2>(head).request();
         let handle = Handle(request.qp_handle.get());
-        let qp = expected(Entry::find(&mut self.qps, handle))?;
+        let Some(qp) = find(&mut self.qps, handle) else {
+            return unusual();
+        };
         let Some(count) = qp.state.sq.count_before(request.sq_consumer.get()) else {
-            return Err(Stop::Unusual);
+            return unusual();
         };
         self.common.complete_sends(handle, qp, count, sink);
         self.common.next(progress)
@@ -106,17 +101,27 @@ impl Lane {
         head: Head,
         progress: &mut Progress,
         sink: &mut impl Sink,
-    ) -> Next {
+    ) -> Head {
         let Self {
             common, qps, srqs, ..
         } = self;
         let first = common.read_message::<DATAGRAM>(head);
-        let handle = Handle(first.receipt(DATAGRAM).handle);
-        let qp = expected(Entry::find_for(qps, handle, |keys| {
-            keys.arrival[usize::from(DATAGRAM)]
-        }))?;
-        if SHARED {
-            let srq = expected(Srq::find(srqs, expected(qp.state.srq)?))?;
+        let handle = first.receipt(DATAGRAM).handle;
+        let qp = if DATAGRAM {
+            qps.get::<{ fit::DATAGRAMS }>(handle)
+        } else {
+            qps.get::<{ fit::MESSAGES }>(handle)
+        };
+        let Some(Qp {
+            state, receives, ..
+        }) = qp
+        else {
+            return unusual();
+        };
+        if SHARED
+            && let Some(srq) = state.srq
+            && let Some(srq) = Srq::find(srqs, srq)
+        {
             common.run::<DATAGRAM, SHARED>(
                 first,
                 progress,
@@ -124,28 +129,25 @@ impl Lane {
                 #[inline(always)]
                 |tag, length| srq.complete(tag, length),
             )
-        } else {
-            let (ring, shelf) = (expected(qp.state.rq.as_mut())?, &mut qp.receives);
+        } else if !SHARED && let Some(ring) = &mut state.rq {
             common.run::<DATAGRAM, SHARED>(
                 first,
                 progress,
                 sink,
                 #[inline(always)]
-                |tag, length| complete_own(ring, shelf, tag, length),
+                |tag, length| complete_own(ring, receives, tag, length),
             )
+        } else {
+            unusual()
         }
     }
 }
 
+/// Leaves the current CQE for a closer look.
 #[inline(always)]
-fn expected<T>(value: Option<T>) -> Result<T, Stop> {
-    match value {
-        Some(value) => Ok(value),
-        None => {
-            std::hint::cold_path();
-            Err(Stop::Unusual)
-        }
-    }
+fn unusual() -> Head {
+    rarely();
+    Head::SHAPELESS
 }
 
 /// Ends the oldest receive of a QP's own queue, if it has this tag and `length` bytes fit it.
@@ -171,12 +173,12 @@ pub(super) fn complete_own(
 impl Common {
     /// Consumes a CQE. The budget is looked at only where the CQ rings anyway.
     #[inline(always)]
-    fn next(&mut self, progress: &mut Progress) -> Next {
+    fn next(&mut self, progress: &mut Progress) -> Head {
         *progress.work += 1;
         if self.cq.advance(&mut self.ringer) && *progress.work >= progress.budget {
-            return Err(Stop::Done);
+            return Head::UNWRITTEN;
         }
-        Ok(self.cq.head())
+        self.cq.head()
     }
 
     /// Only a datagram's CQE has anything for us in its third word.
@@ -197,22 +199,24 @@ impl Common {
         progress: &mut Progress,
         sink: &mut impl Sink,
         mut complete: impl FnMut(u32, u32) -> Option<(u64, Option<Packet>)>,
-    ) -> Next {
+    ) -> Head {
         let handle = cqe.receipt(DATAGRAM).handle;
         loop {
             let receipt = cqe.receipt(DATAGRAM);
-            let (id, packet) = expected(complete(receipt.tag, receipt.length))?;
+            let Some((id, packet)) = complete(receipt.tag, receipt.length) else {
+                return unusual();
+            };
             let packet = self.count_receive(packet, receipt.length);
             let unwinding = ConsumeOnPanic(self);
             sink.received(Handle(handle), id, &receipt, packet);
             unwinding.cancel();
-            let head = self.next(progress)?;
+            let head = self.next(progress);
             if !head.is(Shape::message(DATAGRAM, SHARED)) {
-                return Ok(head);
+                return head;
             }
             cqe = self.read_message::<DATAGRAM>(head);
             if cqe.receipt(DATAGRAM).handle != handle {
-                return Ok(head);
+                return head;
             }
         }
     }
@@ -242,11 +246,15 @@ impl Common {
         sink: &mut impl Sink,
     ) {
         let mut number = qp.state.sq.oldest();
+        let end = number.wrapping_add(count);
         qp.state.sq.retire(count);
         self.succeeded.sends += count as usize;
-        for _ in 0..count {
+        while number != end {
             let slot = qp.sends.slot(number);
             number = number.wrapping_add(1);
+            if !slot.note.matters {
+                continue;
+            }
             let packet = slot.take();
             if packet.is_some() {
                 self.packets -= 1;

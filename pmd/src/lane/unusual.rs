@@ -5,7 +5,7 @@ use bnxt_driver::queues::{Completion, Cqe, Receipt, WqeCopy};
 use bnxt_hsi::cqe::{STATUS_OK, receive_flags};
 use bnxt_hsi::wqe::kind::RECEIVE;
 
-use super::qp::Entry;
+use super::qp::{Tenancy, find};
 use super::reap::{ConsumeOnPanic, complete_own};
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink, status};
@@ -32,7 +32,7 @@ impl Lane {
             Completion::Unknown => 0,
         });
         let known = self
-            .qps
+            .tenancies
             .get(handle.index())
             .is_some_and(|entry| entry.handle == handle.0);
         let outcome = match completion {
@@ -78,7 +78,7 @@ impl Lane {
         detail: Option<Objection>,
     ) {
         self.wind_down(handle);
-        let Some(qp) = Entry::find(&mut self.qps, handle) else {
+        let Some(qp) = find(&mut self.qps, handle) else {
             return;
         };
         let evidence = &mut qp.state.end.evidence;
@@ -97,7 +97,7 @@ impl Lane {
         sink: &mut impl Sink,
     ) -> Result<(), Objection> {
         let status = status::of_send(vendor_status);
-        let Some(qp) = Entry::find(&mut self.qps, handle) else {
+        let Some(qp) = find(&mut self.qps, handle) else {
             return (status.class() == Class::Flush)
                 .then_some(())
                 .ok_or(NO_SUCH_SEND);
@@ -122,7 +122,7 @@ impl Lane {
             .complete_sends(handle, qp, succeeded.unwrap_or(0), sink);
         let wqe = qp.state.sq.wqe(qp.sends.note(qp.state.sq.oldest()).wqe);
         self.blame(handle, status, vendor_status, cqe, Some(wqe), None);
-        if let Some(qp) = Entry::find(&mut self.qps, handle) {
+        if let Some(qp) = find(&mut self.qps, handle) {
             self.common
                 .fail_send(handle, qp, status, vendor_status, sink);
         }
@@ -137,12 +137,13 @@ impl Lane {
         sink: &mut impl Sink,
     ) -> Result<(), Objection> {
         let status = status::of_receive(receipt.status);
-        let entry = &mut self.qps[handle.index()];
+        let Tenancy { srq, .. } = self.tenancies[handle.index()];
+        let qp = find(&mut self.qps, handle);
         let datagram = receipt.source_qpn.is_some();
-        if entry.srq.is_some() != (receipt.flags & receive_flags::SRQ != 0) {
+        if srq.is_some() != (receipt.flags & receive_flags::SRQ != 0) {
             return Err(WRONG_QUEUE);
         }
-        match &entry.qp {
+        match &qp {
             Some(qp) if qp.state.datagram != datagram => return Err(WRONG_QUEUE),
             None if status.class() != Class::Flush => return Err(NO_SUCH_RECEIVE),
             _ => {}
@@ -156,7 +157,7 @@ impl Lane {
         };
 
         let mut wqe = None;
-        let ended = match (entry.srq, &mut entry.qp) {
+        let ended = match (srq, qp) {
             (Some(srq), _) => {
                 Srq::find(&mut self.srqs, srq).and_then(|srq| srq.complete(receipt.tag, length))
             }
@@ -180,7 +181,7 @@ impl Lane {
         }
         self.common.packets -= usize::from(packet.is_some());
         self.blame(handle, status, receipt.status, cqe, wqe, None);
-        let state = Entry::find(&mut self.qps, handle).map(|qp| &mut qp.state);
+        let state = find(&mut self.qps, handle).map(|qp| &mut qp.state);
         let qpn = state.map_or(0, |state| {
             state.end.evidence.flushed += u64::from(status.class() == Class::Flush);
             state.qpn
@@ -194,7 +195,7 @@ impl Lane {
 
     /// The card will write no more CQEs for this QP, so its flush is due at once.
     fn end_qp(&mut self, handle: Handle, consumer: Option<u16>, sink: &mut impl Sink) {
-        if let Some(qp) = Entry::find(&mut self.qps, handle)
+        if let Some(qp) = find(&mut self.qps, handle)
             // After a failed send the index is no evidence that later ones succeeded.
             && qp.state.end.evidence.cqe.is_none()
             && let Some(count @ 1..) = consumer.and_then(|at| qp.state.sq.count_before(at))
@@ -202,7 +203,7 @@ impl Lane {
             self.common.complete_sends(handle, qp, count, sink);
         }
         self.wind_down(handle);
-        if let Some(qp) = Entry::find(&mut self.qps, handle) {
+        if let Some(qp) = find(&mut self.qps, handle) {
             qp.state.end.terminated = true;
         }
     }

@@ -6,7 +6,7 @@ use bnxt_diag::CompletionStatus;
 use bnxt_hsi::cqe::{receive_status, request_status};
 
 use super::mailbox::{Mailbox, Order, Report};
-use super::qp::{Entry, Keys, Qp};
+use super::qp::{IdleQp, Qp, Tenancy, find, fit};
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink};
 
@@ -68,21 +68,8 @@ impl Lane {
         while let Some(order) = self.common.mailbox.next_order() {
             taken += 1;
             match order {
-                Order::AdoptQp(handle, qp) => {
-                    let (srq, qp) = (qp.state.srq, Some(qp.bind()));
-                    self.qps[handle.index()] = Entry {
-                        handle: handle.0,
-                        srq,
-                        qp,
-                    };
-                }
-                Order::Connect { qp, psn, mtu } => {
-                    if let Some(qp) = Entry::find(&mut self.qps, qp) {
-                        qp.state.sq.connect(psn, mtu);
-                        let keys = &mut qp.state.keys;
-                        (keys.send, keys.arrival[0]) = (keys.receive, keys.any);
-                    }
-                }
+                Order::AdoptQp(handle, qp) => self.adopt(handle, qp),
+                Order::Connect { qp, psn, mtu } => self.connect(qp, psn, mtu),
                 Order::Stopped {
                     qp,
                     cause,
@@ -104,8 +91,26 @@ impl Lane {
         taken
     }
 
+    fn adopt(&mut self, Handle(handle): Handle, qp: IdleQp) {
+        let (srq, datagram) = (qp.state.srq, qp.state.datagram);
+        self.tenancies[Handle(handle).index()] = Tenancy { handle, srq };
+        self.qps.insert(handle, qp.bind());
+        self.qps.allow(handle, fit::RECEIVES, true);
+        self.qps.allow(handle, fit::SENDS, datagram);
+        self.qps.allow(handle, fit::DATAGRAMS, datagram);
+    }
+
+    fn connect(&mut self, handle: Handle, psn: u32, mtu: u32) {
+        if let Some(qp) = find(&mut self.qps, handle) {
+            qp.state.sq.connect(psn, mtu);
+            let is_open = !qp.state.end.begun;
+            self.qps.allow(handle.0, fit::SENDS, is_open);
+            self.qps.allow(handle.0, fit::MESSAGES, true);
+        }
+    }
+
     fn note_stopped(&mut self, handle: Handle, cause: CompletionStatus, confirmed: bool) {
-        if let Some(qp) = Entry::find(&mut self.qps, handle) {
+        if let Some(qp) = find(&mut self.qps, handle) {
             let end = &mut qp.state.end;
             end.stopped = Some(confirmed);
             if end.evidence.cqe.is_none() {
@@ -117,12 +122,13 @@ impl Lane {
 
     /// Ends posting on a QP, and lists it for flushing. It may be called any number of times.
     pub(super) fn wind_down(&mut self, handle: Handle) {
-        let Some(Qp { state, sends, .. }) = Entry::find(&mut self.qps, handle) else {
+        self.qps.allow(handle.0, fit::SENDS, false);
+        self.qps.allow(handle.0, fit::RECEIVES, false);
+        let Some(Qp { state, sends, .. }) = find(&mut self.qps, handle) else {
             return;
         };
         let common = &mut self.common;
         if !std::mem::replace(&mut state.end.begun, true) {
-            (state.keys.send, state.keys.receive) = (Keys::NONE, Keys::NONE);
             let oldest = (state.sq.outstanding() > 0).then(|| sends.note(state.sq.oldest()).wqe);
             let receives = match (&state.rq, state.srq) {
                 (Some(rq), _) => Some(rq.snapshot()),
@@ -149,7 +155,7 @@ impl Lane {
         let Some(&handle) = common.winding_down.front() else {
             return;
         };
-        let Some(qp) = Entry::find(&mut self.qps, handle) else {
+        let Some(qp) = find(&mut self.qps, handle) else {
             common.winding_down.pop_front();
             return;
         };
@@ -168,7 +174,7 @@ impl Lane {
             common.packets -= qp.sends.drain().count() + qp.receives.drain().count();
         }
         let status = qp.state.end.evidence.status;
-        if let Some(qp) = self.qps[handle.index()].qp.take() {
+        if let Some(qp) = self.qps.remove(handle.0) {
             common
                 .mailbox
                 .report(Report::RetiredQp(handle, qp.unbind()));

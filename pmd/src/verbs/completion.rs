@@ -12,24 +12,28 @@ use crate::{Error, Packet};
 /// The end of a work request, or a change in a queue pair.
 #[derive(Debug)]
 #[non_exhaustive]
+// A plain tag, and both packets at one offset, keep its drop small enough to be inlined.
+#[repr(u8)]
 pub enum Completion {
     /// A signalled request succeeded, and so did all that were posted before it on its queue pair.
     #[non_exhaustive]
     Done {
         /// Where it was posted.
         qp: QueuePair,
+        /// Its packet, if it was posted with one. A read or an atomic has filled it.
+        packet: Option<Packet>,
         /// The request's id.
         id: u64,
         /// What it did.
         operation: Operation,
-        /// Its packet, if it was posted with one. A read or an atomic has filled it.
-        packet: Option<Packet>,
     },
     /// A message arrived, or an RDMA write with an immediate did.
     #[non_exhaustive]
     Received {
         /// Where it arrived.
         qp: QueuePair,
+        /// The message, if the receive was posted with a packet.
+        packet: Option<Packet>,
         /// The id of the receive that it used.
         id: u64,
         /// [`Operation::Send`], or [`Operation::Write`], which leaves the receive's buffer empty.
@@ -40,8 +44,6 @@ pub enum Completion {
         immediate: Option<u32>,
         /// The sender of a datagram that arrived in a packet.
         source: Option<Source>,
-        /// The message, if the receive was posted with a packet.
-        packet: Option<Packet>,
     },
     /// A work request failed, or was flushed. Its queue pair is closing.
     #[non_exhaustive]

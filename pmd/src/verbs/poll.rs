@@ -10,7 +10,7 @@ use crossbeam_queue::ArrayQueue;
 use super::agent::Notice;
 use super::{Completion, Operation, QueuePair, Source, Status};
 use crate::lane::{Failed, Handle, Lane, Sink};
-use crate::{Core, Packet, Result};
+use crate::{Core, Error, Packet, Result};
 
 /// After this many CQEs a poll ends soon.
 const POLL_BUDGET: usize = 64;
@@ -31,17 +31,21 @@ pub(super) struct Local {
 }
 
 /// What the probe has not been told yet.
+///
+/// The two counts of sends lie apart, or the compiler spends six vector instructions adding to them.
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct Traffic {
     pub sent: u64,
-    pub sent_bytes: u64,
     received_bytes: u64,
+    pub sent_bytes: u64,
 }
 
 impl Verbs {
     /// Brings the counters up to date. Returns how many pool buffers the card holds.
     pub(crate) fn publish(&mut self) -> usize {
         let (traffic, succeeded) = (std::mem::take(&mut self.local.traffic), self.lane.publish());
+        self.lane.watch_tracing();
         let probe = self.lane.probe();
         probe.add(Counter::TxPackets, traffic.sent);
         probe.add(Counter::TxBytes, traffic.sent_bytes);
@@ -52,7 +56,7 @@ impl Verbs {
 
     #[inline(always)]
     fn poll(&mut self, handle: impl FnMut(Completion)) -> usize {
-        self.lane.poll(
+        self.lane.poll_unwatched(
             POLL_BUDGET,
             Delivery {
                 handle,
@@ -70,40 +74,41 @@ impl Core {
     ///
     /// If `handle` panics, the next call goes on with the completion after the one that it had.
     ///
-    /// Mark a closure `#[inline(always)]`, and the parts of a completion that it ignores are never
-    /// computed.
+    /// For the least cost, mark the closure `#[inline(always)]` and have it move the packets out of
+    /// `Done` and `Received`. The fields that it ignores are then never computed.
     #[inline(always)]
     pub fn poll_with(&mut self, handle: impl FnMut(Completion)) -> Result<usize> {
-        if let Some(error) = self.control.end() {
-            let error = error.clone();
-            self.poll_after_end(handle);
-            return Err(error);
-        }
         let mut work = self.poll_link();
         if let Some(verbs) = &mut self.verbs {
             work += verbs.poll(handle);
         }
-        if work == 0 || self.count_busy_poll() {
-            self.publish();
+        if (work == 0 || self.count_busy_poll())
+            && let Some(error) = self.take_stock()
+        {
+            return Err(error.clone());
         }
         Ok(work)
     }
 
-    /// True once in 256 calls: so often, a busy core brings its counters up to date.
+    /// True once in 256 calls: so often, a busy core does what an idle one always does.
     #[inline(always)]
     fn count_busy_poll(&mut self) -> bool {
         self.busy_polls = self.busy_polls.wrapping_add(1);
         self.busy_polls == 0
     }
 
+    /// Brings the counters up to date. Gives the reason why the device is lost, if it is and all
+    /// work has been flushed.
     #[cold]
     #[inline(never)]
-    fn poll_after_end(&mut self, mut handle: impl FnMut(Completion)) {
-        self.poll_link();
-        if let Some(verbs) = &mut self.verbs {
-            verbs.poll(&mut handle as &mut dyn FnMut(Completion));
-        }
+    fn take_stock(&mut self) -> Option<&Error> {
         self.publish();
+        let error = self.control.end()?;
+        let flushes = self
+            .verbs
+            .as_mut()
+            .is_some_and(|verbs| verbs.lane.has_chores());
+        (!flushes).then_some(error)
     }
 }
 

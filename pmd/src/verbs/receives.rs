@@ -97,6 +97,23 @@ impl Receives<'_> {
             })
     }
 
+    /// Posts each slice, with ids counting up from `first_id`. That is cheaper than posting them one
+    /// by one. If it fails, none has been posted.
+    #[inline(always)]
+    pub fn post_slices(&mut self, first_id: u64, slices: &[Slice<'_>]) -> Result<()> {
+        let buffers = slices.iter().map(|slice| slice.segment);
+        Ok(self
+            .receiver
+            .post_all(first_id, buffers)
+            .map_err(Reason::Refused)?)
+    }
+
+    /// Hands the batch to the card. Dropping it does the same, in a few more instructions.
+    #[inline(always)]
+    pub fn submit(self) {
+        self.receiver.submit();
+    }
+
     /// Posts part of a region. A datagram will start 40 bytes into it.
     #[inline(always)]
     pub fn post_slice(&mut self, id: u64, slice: Slice<'_>) -> Result<()> {

@@ -6,7 +6,7 @@ use bnxt_driver::queues::{self, Operation};
 use bnxt_hsi::wqe::flags;
 
 use super::{Address, Remote};
-use crate::lane::{Refusal, Refused};
+use crate::lane::{Refusal, Refused, rarely};
 use crate::{Error, ErrorKind, Packet};
 
 /// What to do with some data. It is posted with that data, by [`Sends`](super::Sends).
@@ -125,7 +125,6 @@ pub(super) enum Reason {
 impl From<Reason> for Error {
     #[inline(always)]
     fn from(reason: Reason) -> Self {
-        std::hint::cold_path();
         Self::fixed(
             ErrorKind::InvalidInput,
             match reason {
@@ -178,6 +177,7 @@ impl Rejected {
 
     #[inline(always)]
     pub(super) fn refused(Refused(packet, refusal): Refused) -> Self {
+        rarely();
         Self {
             packet: Packet(packet),
             reason: Reason::Refused(refusal),

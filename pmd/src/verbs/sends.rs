@@ -8,7 +8,7 @@ use bnxt_driver::queues::Operation;
 use super::poll::Traffic;
 use super::request::Reason;
 use super::{QueuePair, Rejected, Request, Slice};
-use crate::lane::Sender;
+use crate::lane::{Sender, rarely};
 use crate::pools::Pools;
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
@@ -67,6 +67,7 @@ impl Sends<'_> {
     pub fn post(&mut self, request: Request, packet: Packet) -> Result<(), Rejected> {
         let len = packet.len();
         if let Err(reason) = self.check(&request, len, false) {
+            rarely();
             return Err(Rejected { packet, reason });
         }
         self.sender
@@ -85,6 +86,30 @@ impl Sends<'_> {
             .map_err(Reason::Refused)?;
         self.count(slice.segment.len as usize);
         Ok(())
+    }
+
+    /// Posts a request once for each slice, with ids counting up from its own. That is cheaper than
+    /// posting them one by one. If it fails, none has been posted.
+    #[inline(always)]
+    pub fn post_slices(&mut self, request: Request, slices: &[Slice<'_>]) -> Result<()> {
+        let segments = slices.iter().map(|slice| slice.segment);
+        let mut bytes = 0;
+        for segment in segments.clone() {
+            self.check(&request, segment.len as usize, false)?;
+            bytes += u64::from(segment.len);
+        }
+        self.sender
+            .post_all(&request.inner, request.id, segments)
+            .map_err(Reason::Refused)?;
+        self.traffic.sent += slices.len() as u64;
+        self.traffic.sent_bytes += bytes;
+        Ok(())
+    }
+
+    /// Hands the batch to the card. Dropping it does the same, in a few more instructions.
+    #[inline(always)]
+    pub fn submit(self) {
+        self.sender.submit();
     }
 
     /// Posts a send or a write with a copy of `data`, which spares the card a read of memory.

@@ -111,6 +111,37 @@ fn regions_serve_as_both_buffers() {
     });
 }
 
+#[test]
+fn slices_are_posted_together_or_not_at_all() {
+    on_both_chips(|pair| {
+        let [a, b] = pair.connect(QpOptions::reliable().send_depth(3).receive_depth(3));
+        let regions = [A, B].map(|host| pair.core(host).register(16, Access::NONE).unwrap());
+        regions[A].write(0, &pattern(16, 1)).unwrap();
+        let [from, into] = regions
+            .each_ref()
+            .map(|region| [0, 4, 8, 12].map(|at| region.slice(at, 4).unwrap()));
+        let mut receives = pair.core(B).receives(b).unwrap();
+        assert!(receives.post_slices(0, &into).is_err());
+        receives.post_slices(10, &into[..3]).unwrap();
+        receives.submit();
+        let mut sends = pair.core(A).sends(a).unwrap();
+        assert!(sends.post_slices(Request::send(), &from).is_err());
+        sends
+            .post_slices(Request::send().id(20).signalled(), &from[..3])
+            .unwrap();
+        sends.submit();
+        for step in 0..3 {
+            assert!(
+                matches!(pair.next(B), Completion::Received { id, len: 4, .. } if id == 10 + step)
+            );
+            assert_eq!(pair.done(A).0, 20 + step);
+        }
+        let mut bytes = [0; 12];
+        regions[B].read(0, &mut bytes).unwrap();
+        assert_eq!(bytes[..], pattern(12, 1));
+    });
+}
+
 /// Mixed sizes make variable WQEs straddle the ring's end; every ring and table laps twice or more.
 #[test]
 fn row_07_full_rings_wrap_without_reusing_an_entry() {

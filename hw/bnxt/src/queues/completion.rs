@@ -72,7 +72,7 @@ impl CompletionRing {
     /// The last word of the next entry, which tells whether the card has written it, and what as.
     #[inline(always)]
     pub fn head(&self) -> Head {
-        Head(self.cursor.load::<TYPE_TOGGLE_OFFSET>() ^ self.stale)
+        Head(self.cursor.current().load::<TYPE_TOGGLE_OFFSET>() ^ self.stale)
     }
 
     /// A copy of the next entry, whose `head` says that it has been written. Of the three words
@@ -80,10 +80,10 @@ impl CompletionRing {
     #[inline(always)]
     pub fn read<const WORDS: usize>(&self, head: Head) -> Cqe {
         debug_assert!(head.is_written());
+        let entry = self.cursor.current();
         read_barrier();
-        let cursor = &self.cursor;
-        let third = if WORDS > 2 { cursor.load::<16>() } else { 0 };
-        Cqe([cursor.load::<0>(), cursor.load::<8>(), third, head.0])
+        let third = if WORDS > 2 { entry.load::<16>() } else { 0 };
+        Cqe([entry.load::<0>(), entry.load::<8>(), third, head.0])
     }
 
     /// A copy of the next entry, if the card has written it.
@@ -132,8 +132,9 @@ pub struct Head(u64);
 pub struct Shape(u32);
 
 impl Shape {
-    /// The completion of sends.
-    pub const SENT: Self = Self::new(kind::REQUEST | cqe::TOGGLE, cqe::STATUS_OK, 0);
+    const SENT: Self = Self::new(kind::REQUEST | cqe::TOGGLE, cqe::STATUS_OK, 0);
+    /// What every kind of entry has.
+    const COMMON: Self = Self::new(cqe::KIND_MASK | cqe::TOGGLE, u8::MAX, 0);
     const CHECKED: Self = Self::new(
         cqe::KIND_MASK | cqe::TOGGLE,
         u8::MAX,
@@ -163,10 +164,21 @@ impl Shape {
 }
 
 impl Head {
+    /// An entry that has not been written.
+    pub const UNWRITTEN: Self = Self(0);
+    /// An entry that has been written, and has no [`Shape`].
+    pub const SHAPELESS: Self = Self(u64::MAX);
+
     /// Whether the card has written the entry.
     #[inline(always)]
     pub fn is_written(self) -> bool {
         self.0 & u64::from(cqe::TOGGLE) != 0
+    }
+
+    /// Whether the card has written the entry, to say that sends have succeeded.
+    #[inline(always)]
+    pub fn is_sent(self) -> bool {
+        self.0 as u32 & Shape::COMMON.0 == Shape::SENT.0
     }
 
     /// Whether the card has written the entry, with this shape.

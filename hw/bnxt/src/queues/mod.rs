@@ -14,6 +14,8 @@ mod ring;
 mod ringer;
 mod send;
 mod snapshot;
+#[allow(unsafe_code)]
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +27,7 @@ pub use ringer::{Pacing, Ringer};
 pub(crate) use send::STATIC_RESERVE;
 pub use send::{Position, SendRing, SendShape};
 pub use snapshot::{SNAPSHOT_BYTES, Snapshot, WqeCopy};
+pub use table::{HandleTable, handle_for, place_of};
 
 /// How a QP's work requests are laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

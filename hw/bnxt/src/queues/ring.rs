@@ -98,16 +98,12 @@ impl<const UNIT: usize> Ring<UNIT> {
         Unit(self.field::<u8, 0>(position), PhantomData)
     }
 
-    /// Three units in a row, which may pass the ring's end.
+    /// The `LEN` bytes from the unit at `position` on, unless they pass the ring's end.
     #[inline(always)]
-    pub(super) fn three_units(&mut self, position: usize) -> [Unit<'_, UNIT>; 3] {
-        let unit = |index: usize| {
-            Unit(
-                self.field::<u8, 0>(position.wrapping_add(index * UNIT)),
-                PhantomData,
-            )
-        };
-        [unit(0), unit(1), unit(2)]
+    pub(super) fn span<const LEN: usize>(&mut self, position: usize) -> Option<Unit<'_, LEN>> {
+        const { assert!(LEN >= UNIT) };
+        let fits = self.offset(position) + (LEN - UNIT) <= self.mask;
+        fits.then_some(Unit(self.field::<u8, 0>(position), PhantomData))
     }
 
     /// Copies out the value at byte `AT` of a unit.
@@ -125,15 +121,15 @@ impl<const UNIT: usize> Ring<UNIT> {
     }
 }
 
-/// One unit of a ring.
-pub(super) struct Unit<'ring, const UNIT: usize>(*mut u8, PhantomData<&'ring mut Ring<UNIT>>);
+/// `UNIT` bytes of a ring.
+pub(super) struct Unit<'ring, const UNIT: usize>(*mut u8, PhantomData<&'ring mut [u8]>);
 
 impl<const UNIT: usize> Unit<'_, UNIT> {
     /// Stores `value` at byte `AT`. The doorbell that follows publishes it.
     #[inline(always)]
     pub(super) fn write<const AT: usize, T: IntoBytes + Immutable>(&self, value: T) {
         const { assert!(AT + size_of::<T>() <= UNIT) };
-        // SAFETY: the field is inside one unit of a borrowed ring, to which no reference exists.
+        // SAFETY: the field is inside a borrowed ring, to which no reference exists.
         unsafe { self.0.add(AT).cast::<T>().write_unaligned(value) }
     }
 }
@@ -173,14 +169,10 @@ impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
         self.walked + self.at.addr() % STRETCH
     }
 
-    /// Reads, in one access, the word at byte `AT` of the current unit, which the card may be
-    /// writing.
+    /// The current unit, to read from.
     #[inline(always)]
-    pub(super) fn load<const AT: usize>(&self) -> u64 {
-        const { assert!(AT.is_multiple_of(size_of::<u64>()) && AT < UNIT) };
-        // SAFETY: the word is inside the ring and aligned, and an atomic may change at any time.
-        let word = unsafe { &*self.at.add(AT).cast::<AtomicU64>() };
-        u64::from_le(word.load(Ordering::Relaxed))
+    pub(super) fn current(&self) -> Words<'_, UNIT> {
+        Words(self.at, PhantomData)
     }
 
     /// Moves to the next unit. Returns whether that begins a stretch.
@@ -194,6 +186,20 @@ impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
             self.at = self.ring.field::<u8, 0>(self.walked);
         }
         begins_stretch
+    }
+}
+
+/// One unit of a ring that the card may be writing.
+pub(super) struct Words<'ring, const UNIT: usize>(*mut u8, PhantomData<&'ring Ring<UNIT>>);
+
+impl<const UNIT: usize> Words<'_, UNIT> {
+    /// Reads the word at byte `AT` in one access.
+    #[inline(always)]
+    pub(super) fn load<const AT: usize>(&self) -> u64 {
+        const { assert!(AT.is_multiple_of(size_of::<u64>()) && AT < UNIT) };
+        // SAFETY: the word is inside a borrowed ring and aligned, and an atomic may change at any time.
+        let word = unsafe { &*self.0.add(AT).cast::<AtomicU64>() };
+        u64::from_le(word.load(Ordering::Relaxed))
     }
 }
 

@@ -35,13 +35,13 @@ pub struct SendShape {
 
 /// Where a WQE starts in its ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position(u32);
+pub struct Position(usize);
 
+/// An RC queue has one of these. As two options, the usual case takes a single test.
 #[derive(Debug)]
-enum Table {
-    None,
-    Psn(Ring<{ size_of::<PsnSearch>() }>),
-    Msn(Ring<{ size_of::<MsnSearch>() }>),
+struct Tables {
+    msn: Option<Ring<{ size_of::<MsnSearch>() }>>,
+    psn: Option<Ring<{ size_of::<PsnSearch>() }>>,
 }
 
 /// A send queue.
@@ -51,7 +51,7 @@ enum Table {
 #[derive(Debug)]
 pub struct SendRing {
     slots: Ring<SLOT_SIZE>,
-    table: Table,
+    tables: Tables,
     /// The bytes posted, free-running.
     position: usize,
     posted: u32,
@@ -100,10 +100,9 @@ impl SendRing {
         let memory = RingMemory::new(dma, len + table_len, "a send queue")?;
         Ok(Self {
             slots: memory.ring(0, len),
-            table: match (shape.reliable, format.msn_table) {
-                (false, _) => Table::None,
-                (true, false) => Table::Psn(memory.ring(len, table_len)),
-                (true, true) => Table::Msn(memory.ring(len, table_len)),
+            tables: Tables {
+                msn: (shape.reliable && format.msn_table).then(|| memory.ring(len, table_len)),
+                psn: (shape.reliable && !format.msn_table).then(|| memory.ring(len, table_len)),
             },
             position: 0,
             posted: 0,
@@ -189,12 +188,22 @@ impl SendRing {
     #[inline(always)]
     pub fn post(&mut self, request: &Request, data: Segment) -> Position {
         debug_assert!(self.room() > 0);
-        let wqe = self.account(request, self.plain_step, data.len);
+        let (wqe, number) = self.take(self.plain_step);
         let [first, second] = request.header(PLAIN_SLOTS as u8, data.len);
-        let slots = self.slots.three_units(wqe.0 as usize);
-        slots[0].write::<0, _>(first);
-        slots[1].write::<0, _>(second);
-        slots[2].write::<0, _>(data.entry());
+        let (start, segment) = (wqe.0, data.entry());
+        if let Some(slots) = self.slots.span::<{ PLAIN_SLOTS * SLOT_SIZE }>(start) {
+            slots.write::<0, _>(first);
+            slots.write::<SLOT_SIZE, _>(second);
+            slots.write::<{ HEADER_SLOTS * SLOT_SIZE }, _>(segment);
+        } else {
+            std::hint::cold_path();
+            self.slots
+                .unit(start + HEADER_SLOTS * SLOT_SIZE)
+                .write::<0, _>(segment);
+            self.slots.unit(start + SLOT_SIZE).write::<0, _>(second);
+            self.slots.unit(start).write::<0, _>(first);
+        }
+        self.fill_table(request, number, start, data.len);
         wqe
     }
 
@@ -209,9 +218,10 @@ impl SendRing {
         };
         let slots = HEADER_SLOTS + data.len().div_ceil(SLOT_SIZE);
         let step = (slots * SLOT_SIZE).max(1 << self.unit_shift);
-        let wqe = self.account(&request, step, data.len() as u32);
+        let (wqe, number) = self.take(step);
+        self.fill_table(&request, number, wqe.0, data.len() as u32);
 
-        let mut at = wqe.0 as usize;
+        let mut at = wqe.0;
         let mut append = |slot: [u8; SLOT_SIZE]| {
             self.slots.unit(at).write::<0, _>(slot);
             at += SLOT_SIZE;
@@ -229,23 +239,23 @@ impl SendRing {
         wqe
     }
 
-    /// Takes `step` bytes of the ring, and the PSNs, for a request that moves `len` bytes.
+    /// Takes `step` bytes of the ring for the next request. Returns its place and its number.
     #[inline(always)]
-    fn account(&mut self, request: &Request, step: usize, len: u32) -> Position {
+    fn take(&mut self, step: usize) -> (Position, u32) {
         let (start, number) = (self.slots.offset(self.position), self.posted);
         self.position = self.position.wrapping_add(step);
         self.posted = number.wrapping_add(1);
-        if !matches!(request.operation, Operation::Datagram(_)) {
-            self.fill_table(request.kind(), number, start, len);
-        }
-        Position(start as u32)
+        (Position(start), number)
     }
 
     /// Records which PSNs the WQE at byte `start` takes. An empty message takes one.
     ///
     /// A PSN has 3 bytes. Each is stored as 4, and the next field overwrites the extra one.
     #[inline(always)]
-    fn fill_table(&mut self, kind: u8, number: u32, start: usize, len: u32) {
+    fn fill_table(&mut self, request: &Request, number: u32, start: usize, len: u32) {
+        if matches!(request.operation, Operation::Datagram(_)) {
+            return;
+        }
         let first = self.psn;
         self.psn = first.wrapping_add(1);
         if len > self.mtu {
@@ -259,15 +269,15 @@ impl SendRing {
             self.psn.to_le(),
             ((start / SLOT_SIZE) as u16).to_le(),
         );
-        if let Table::Msn(table) = &mut self.table {
+        if let Some(table) = &mut self.tables.msn {
             let entry = table.unit(number as usize * size_of::<MsnSearch>());
             entry.write::<0, u32>(first);
             entry.write::<3, u32>(next);
             entry.write::<6, u16>(slot);
-        } else if let Table::Psn(table) = &mut self.table {
+        } else if let Some(table) = &mut self.tables.psn {
             let entry = table.unit((start >> self.unit_shift) * size_of::<PsnSearch>());
             entry.write::<0, u32>(first);
-            entry.write::<3, u8>(kind);
+            entry.write::<3, u8>(request.kind());
             entry.write::<4, u32>(next);
             entry.write::<7, u8>(0);
             entry.write::<8, u16>(slot);
@@ -277,9 +287,9 @@ impl SendRing {
     /// Asks for a CQE for a request that has not been rung yet.
     #[inline(always)]
     pub fn signal(&mut self, wqe: Position) {
-        let old: u8 = self.slots.read::<FLAGS_OFFSET, _>(wqe.0 as usize);
+        let old: u8 = self.slots.read::<FLAGS_OFFSET, _>(wqe.0);
         self.slots
-            .unit(wqe.0 as usize)
+            .unit(wqe.0)
             .write::<FLAGS_OFFSET, _>(old | flags::SIGNAL);
     }
 
@@ -308,7 +318,7 @@ impl SendRing {
         match self.mode {
             WqeMode::Static => self.count_before(consumer)?.checked_sub(1),
             WqeMode::Variable => (0..self.outstanding()).find(|&count| {
-                let start = position(self.oldest().wrapping_add(count)).0 as usize;
+                let start = position(self.oldest().wrapping_add(count)).0;
                 start / SLOT_SIZE == usize::from(consumer)
             }),
         }
@@ -331,19 +341,19 @@ impl SendRing {
 
     /// A copy of the start of a WQE.
     pub fn wqe(&self, wqe: Position) -> WqeCopy {
-        WqeCopy::of(&self.slots, wqe.0 as usize)
+        WqeCopy::of(&self.slots, wqe.0)
     }
 
     /// A copy of the ring around `oldest`, the first outstanding request if there is one.
     pub fn snapshot(&self, oldest: Option<Position>) -> Snapshot {
-        let consumer = oldest.map_or(self.position, |wqe| wqe.0 as usize);
+        let consumer = oldest.map_or(self.position, |wqe| wqe.0);
         let stride = 1 << self.unit_shift;
         Snapshot::of(&self.slots, self.address(), stride, self.position, consumer)
     }
 
     /// Lets its memory be used again, once firmware has destroyed the QP.
     pub fn release(self) {
-        drop((self.slots, self.table));
+        drop((self.slots, self.tables));
         self.memory.release();
     }
 }

@@ -163,3 +163,20 @@ fn pacing_looks_rarely_when_calm_and_waits_with_a_bound_when_congested() {
     assert_eq!(looks_during(1023), 10, "the interval doubles");
     assert_eq!(doorbells.rung.lock().unwrap().len(), 2050);
 }
+
+proptest::proptest! {
+    #[test]
+    fn row_18_a_table_answers_only_to_the_handle_of_a_tenant_that_is_fit(size in 1..9_u32, flip: u64, bit in 0..64) {
+        let mut table = HandleTable::<u8, 2>::new(size);
+        let handle = handle_for(size - 1, 5);
+        let others = [handle ^ 1 << bit, handle ^ flip.max(1), 0, 128, u64::MAX];
+        table.insert(handle, 7);
+        assert_eq!((table.get::<0>(handle).copied(), table.get::<1>(handle).copied()), (Some(7), None));
+        table.allow(handle, 1, true);
+        assert_eq!(table.get::<1>(handle).copied(), Some(7));
+        assert!(others.iter().all(|&other| table.get::<0>(other).is_none() && table.remove(other).is_none()));
+        assert_eq!(table.remove(handle), Some(7));
+        table.allow(handle, 1, true);
+        assert!(others.iter().chain([&handle]).all(|&any| table.get::<1>(any).is_none()));
+    }
+}
