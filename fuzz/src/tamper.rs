@@ -76,7 +76,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             n * 4,
             8 + n % 6 * 4,
             2,
-            [0, u8::MAX][usize::from(n % 3 == 0)],
+            [0, u8::MAX][usize::from(n.is_multiple_of(3))],
         ]
     };
     (0..24).map(seed).collect()

@@ -90,7 +90,7 @@ fn a_window_stays_inside_its_buffer() {
     assert_eq!(&packet[..], b"headbody");
     assert!(packet.push::<61>().is_none());
     assert!(packet.pull::<9>().is_none());
-    assert_eq!(packet.pull(), Some(b"head"));
+    assert_eq!(packet.pull().copied(), Some(*b"head"));
     assert!(!packet.set_len(packet.capacity() + 1));
     assert!(!packet.set_window(1, pool.buffer_len()));
     assert!(!packet.set_window(usize::MAX, 2));

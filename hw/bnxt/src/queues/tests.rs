@@ -169,7 +169,7 @@ proptest::proptest! {
     fn row_18_a_table_answers_only_to_the_handle_of_a_tenant_that_is_fit(size in 1..9_u32, flip: u64, bit in 0..64) {
         let mut table = HandleTable::<u8, 2>::new(size);
         let handle = handle_for(size - 1, 5);
-        let others = [handle ^ 1 << bit, handle ^ flip.max(1), 0, 128, u64::MAX];
+        let others = [handle ^ (1_u64 << bit), handle ^ flip.max(1), 0, 128, u64::MAX];
         table.insert(handle, 7);
         assert_eq!((table.get::<0>(handle).copied(), table.get::<1>(handle).copied()), (Some(7), None));
         table.allow(handle, 1, true);
