@@ -190,7 +190,8 @@ reliable_checks() {
   [[ ! $suffix ]] || briefly=(lossy 700) throughout=(lossy 1000000)
   check "ibv_rc_pingpong: polled$suffix" "${briefly[@]}" pingpong rc GID_V4 100 -s 16384
   check "ibv_rc_pingpong: with events, over IPv6$suffix" "${briefly[@]}" pingpong rc GID_V6 100 -s 16384 -e
-  check "ibv_srq_pingpong: 16 QPs$suffix" "${briefly[@]}" pingpong srq GID_V4 200 -s 16384
+  # The other QPs go on while one waits to resend, so the run must outlast that wait.
+  check "ibv_srq_pingpong: 16 QPs$suffix" "${briefly[@]}" pingpong srq GID_V4 3000 -s 16384
   check "rping -V: connects and verifies$suffix" "${throughout[@]}" rpings "$FAR" 12 60000
   check "ib_send_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest send_bw 16384 200
   check "ib_write_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest write_bw 16384 200
