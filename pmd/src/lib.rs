@@ -50,6 +50,8 @@ mod hook;
 pub mod internal;
 mod ipoib;
 mod lane;
+#[cfg(doctest)]
+mod must_not_compile;
 mod nic;
 mod observers;
 mod packet;

@@ -1,0 +1,72 @@
+//! What the compiler must refuse. Each case is one line away from the first, which compiles.
+//!
+//! ```
+//! use pmd::verbs::{Receives, Region, Request, Sends};
+//! use pmd::{Batch, Packet};
+//!
+//! fn send(sends: &mut Sends<'_>, mut packet: Packet) {
+//!     packet[0] = 1;
+//!     let _ = sends.post(Request::send(), packet);
+//! }
+//! fn receive(receives: &mut Receives<'_>, packet: Packet) -> u8 {
+//!     let first = packet[0];
+//!     let _ = receives.post(0, packet);
+//!     first
+//! }
+//! fn send_ip(core: &mut pmd::Core, batch: &mut Batch) -> u8 {
+//!     let first = batch[0][0];
+//!     core.send(batch);
+//!     first
+//! }
+//! fn lend(packet: &Packet, _: &Region) -> Vec<u8> {
+//!     packet.to_vec()
+//! }
+//! fn cross_threads(port: pmd::Port) {
+//!     std::thread::spawn(move || drop(port));
+//! }
+//! ```
+//!
+//! Writing to a packet that has been posted:
+//!
+//! ```compile_fail,E0382
+//! fn send(sends: &mut pmd::verbs::Sends<'_>, mut packet: pmd::Packet) {
+//!     let _ = sends.post(pmd::verbs::Request::send(), packet);
+//!     packet[0] = 1;
+//! }
+//! ```
+//!
+//! Keeping a reference into a packet that the card will fill:
+//!
+//! ```compile_fail,E0505
+//! fn receive(receives: &mut pmd::verbs::Receives<'_>, packet: pmd::Packet) -> u8 {
+//!     let first = &packet[0];
+//!     let _ = receives.post(0, packet);
+//!     *first
+//! }
+//! ```
+//!
+//! Keeping one into a batch that is sent:
+//!
+//! ```compile_fail,E0502
+//! fn send_ip(core: &mut pmd::Core, batch: &mut pmd::Batch) -> u8 {
+//!     let first = &batch[0][0];
+//!     core.send(batch);
+//!     *first
+//! }
+//! ```
+//!
+//! Borrowing memory that a peer may write:
+//!
+//! ```compile_fail,E0599
+//! fn lend(_: &pmd::Packet, region: &pmd::verbs::Region) -> Vec<u8> {
+//!     region.to_vec()
+//! }
+//! ```
+//!
+//! Taking a packet to another thread:
+//!
+//! ```compile_fail,E0277
+//! fn cross_threads(packet: pmd::Packet) {
+//!     std::thread::spawn(move || drop(packet));
+//! }
+//! ```
