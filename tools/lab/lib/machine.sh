@@ -2,7 +2,7 @@
 # What a suite.sh calls: describe a machine, then run checks on it.
 
 # Settings that a suite may change before it starts a guest.
-GUEST_TIMEOUT=600
+GUEST_TIMEOUT=1200
 GUEST_MEMORY=2G
 GUEST_SMP=2
 GUEST_INIT=plain # or systemd

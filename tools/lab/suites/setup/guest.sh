@@ -2,6 +2,9 @@
 # shellcheck disable=SC2016 # The user's shell expands what `as_user` is given.
 # An ordinary user sets up card 0 by hand. Card 1 is the other host, run by the service.
 
+# dpkg and systemd are slow under emulation, the more so beside spinning pollers.
+export CHECK_TIMEOUT=300
+
 # shellcheck source=../../lib/link.sh
 source "$LIB/link.sh"
 
