@@ -277,13 +277,13 @@ fn note_send(
     packet: Option<Packet>,
 ) {
     let signalled = request.flags & SIGNAL != 0;
-    let matters = signalled || packet.is_some();
+    let quiet = u16::from(!signalled && packet.is_none());
     slot.note = SendNote {
         id,
         wqe,
         kind: request.kind(),
         signalled,
-        matters,
+        quiet,
     };
     if let Some(packet) = packet {
         slot.put(Some(packet));
@@ -300,12 +300,16 @@ fn write_sends(
     first_id: u64,
     segments: impl Iterator<Item = Segment>,
 ) -> Option<Position> {
-    let (mut id, mut last) = (first_id, None);
+    let (first, mut id, mut last) = (ring.posted(), first_id, None);
     for segment in segments {
         let number = ring.posted();
         let wqe = ring.post(request, segment);
         note_send(shelf.slot(number), request, id, wqe, None);
         (id, last) = (id.wrapping_add(1), Some(wqe));
+    }
+    if request.flags & SIGNAL == 0 {
+        // A queue is less than 2^15 deep.
+        shelf.slot(first).note.quiet = ring.posted().wrapping_sub(first) as u16;
     }
     last
 }

@@ -17,8 +17,9 @@ pub(super) struct SendNote {
     pub kind: u8,
     /// Whether the poster wants to hear of its success.
     pub signalled: bool,
-    /// Whether its success leaves anything to do: it is signalled, or has a packet.
-    pub matters: bool,
+    /// How many sends from this one on are known to leave nothing to do when they succeed: they
+    /// are not signalled, and have no packet.
+    pub quiet: u16,
 }
 
 /// What is remembered of a receive.

@@ -63,10 +63,10 @@ impl Lane {
         let mut head = self.common.cq.head();
         // Each step gives the next CQE's head, or a made-up one that ends the loop.
         while head.is_written() {
-            head = if head.is_sent() {
-                self.reap_sends(head, progress, sink)
-            } else if head.is(Shape::message(false, false)) {
+            head = if head.is(Shape::message(false, false)) {
                 self.reap_messages::<false, false>(head, progress, sink)
+            } else if head.is_sent() {
+                self.reap_sends(head, progress, sink)
             } else if head.is(Shape::message(true, false)) {
                 self.reap_messages::<true, false>(head, progress, sink)
             } else if head.is(Shape::message(false, true)) {
@@ -203,7 +203,12 @@ impl Common {
         let handle = cqe.receipt(DATAGRAM).handle;
         loop {
             let receipt = cqe.receipt(DATAGRAM);
-            let Some((id, packet)) = complete(receipt.tag, receipt.length) else {
+            let tag = if DATAGRAM {
+                receipt.tag
+            } else {
+                cqe.unmasked_tag()
+            };
+            let Some((id, packet)) = complete(tag, receipt.length) else {
                 return unusual();
             };
             let packet = self.count_receive(packet, receipt.length);
@@ -251,10 +256,11 @@ impl Common {
         self.succeeded.sends += count as usize;
         while number != end {
             let slot = qp.sends.slot(number);
-            number = number.wrapping_add(1);
-            if !slot.note.matters {
+            if slot.note.quiet > 0 {
+                number = number.wrapping_add(end.wrapping_sub(number).min(slot.note.quiet.into()));
                 continue;
             }
+            number = number.wrapping_add(1);
             let packet = slot.take();
             if packet.is_some() {
                 self.packets -= 1;

@@ -290,6 +290,13 @@ impl Cqe {
         }
     }
 
+    /// An RC receive's tag with the reserved bits above it, for a caller that checks its range.
+    #[inline(always)]
+    pub fn unmasked_tag(&self) -> u32 {
+        let entry: cqe::ReceiveRc = transmute!(self.bytes());
+        entry.tag.get()
+    }
+
     /// Reads it as the completion of sends.
     #[inline(always)]
     pub fn request(&self) -> cqe::Request {

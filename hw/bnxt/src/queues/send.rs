@@ -62,6 +62,8 @@ pub struct SendRing {
     plain_step: usize,
     /// The logarithm of the bytes that the doorbell counts as one.
     unit_shift: u32,
+    /// Turns a WQE's offset into that of its PSN search entry.
+    psn_table_shift: u32,
     /// The next PSN, free-running.
     psn: u32,
     mtu: u32,
@@ -110,6 +112,7 @@ impl SendRing {
             oldest: 0,
             plain_step: plain_slots * SLOT_SIZE,
             unit_shift: (unit_slots * SLOT_SIZE).ilog2(),
+            psn_table_shift: (unit_slots * SLOT_SIZE / size_of::<PsnSearch>()).ilog2(),
             psn: 0,
             mtu: u32::MAX,
             bell: Bell::new(Kind::Sq, size as u32),
@@ -257,30 +260,25 @@ impl SendRing {
             return;
         }
         let first = self.psn;
-        self.psn = first.wrapping_add(1);
+        let mut next = first.wrapping_add(1);
         if len > self.mtu {
             std::hint::cold_path();
-            self.psn = self
-                .psn
-                .wrapping_add((len - 1) >> self.mtu.trailing_zeros());
+            next = next.wrapping_add((len - 1) >> self.mtu.trailing_zeros());
         }
-        let (first, next, slot) = (
-            first.to_le(),
-            self.psn.to_le(),
-            ((start / SLOT_SIZE) as u16).to_le(),
-        );
+        self.psn = next;
+        let (first, next) = (first.to_le(), next.to_le());
         if let Some(table) = &mut self.tables.msn {
             let entry = table.unit(number as usize * size_of::<MsnSearch>());
             entry.write::<0, u32>(first);
             entry.write::<3, u32>(next);
-            entry.write::<6, u16>(slot);
+            entry.write::<6, u16>(((start / SLOT_SIZE) as u16).to_le());
         } else if let Some(table) = &mut self.tables.psn {
-            let entry = table.unit((start >> self.unit_shift) * size_of::<PsnSearch>());
+            let entry = table.unit(start >> self.psn_table_shift);
             entry.write::<0, u32>(first);
             entry.write::<3, u8>(request.kind());
             entry.write::<4, u32>(next);
-            entry.write::<7, u8>(0);
-            entry.write::<8, u16>(slot);
+            // A byte of no flags, then the slot.
+            entry.write::<7, u32>(((start * ((1 << u8::BITS) / SLOT_SIZE)) as u32).to_le());
         }
     }
 
