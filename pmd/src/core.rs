@@ -78,12 +78,14 @@ impl Port {
 ///
 /// Call [`poll`](Self::poll) in a loop. On a card, polling, sending and receiving make no
 /// allocation, take no lock and make no system call.
+// With the verbs first, one register addresses both them and the core.
+#[repr(C)]
 pub struct Core {
+    /// None until it makes a queue.
+    pub(crate) verbs: Option<Verbs>,
     index: usize,
     pub(crate) pools: Rc<Pools>,
     pub(crate) ipoib: Option<DataPath>,
-    /// None until it makes a queue.
-    pub(crate) verbs: Option<Verbs>,
     pub(crate) busy_polls: u8,
     pub(crate) probe: Probe,
     _occupancy: Option<Sampler>,

@@ -231,8 +231,8 @@ impl fmt::Debug for Pool {
 
 /// A window onto one buffer, which goes back to its pool on drop.
 ///
-/// Whoever gives [`iova`](Self::iova) to a device must keep the packet on a [`Shelf`](crate::Shelf), untouched,
-/// until the device is done with it.
+/// Whoever gives [`iova`](Self::iova) to a device must keep the packet on a
+/// [`Shelf`](crate::Shelf), untouched, until the device is done with it.
 pub struct Packet(NonNull<Meta>);
 
 impl Packet {

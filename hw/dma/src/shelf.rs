@@ -26,6 +26,8 @@ impl<Note> Slot<Note> {
     /// Empties the slot, once the device is done with its packet.
     #[inline(always)]
     pub fn take(&mut self) -> Option<Packet> {
+        // Looking first spares a store where there is none.
+        self.packet.as_ref()?;
         self.packet.take()
     }
 }
@@ -39,6 +41,12 @@ pub struct Shelf<Note> {
 }
 
 impl<Note> Shelf<Note> {
+    /// `number`, modulo the shelf's size.
+    #[inline(always)]
+    pub fn index(&self, number: u32) -> u32 {
+        number & self.mask
+    }
+
     /// The slot for `number`, modulo the shelf's size.
     #[inline(always)]
     pub fn slot(&mut self, number: u32) -> &mut Slot<Note> {

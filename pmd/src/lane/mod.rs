@@ -39,7 +39,7 @@ pub(crate) use create::{LaneSizes, QpPlan, ReceivePlan};
 pub(crate) use keeper::{Ended, Keeper};
 use mailbox::Mailbox;
 pub(crate) use post::{Refusal, Refused, Sender};
-use qp::{Qps, Tenancy};
+use qp::{OwnQueues, Qps, Tenancy};
 use reap::Stop;
 pub(crate) use receiver::Receiver;
 use srq::Srq;
@@ -136,6 +136,7 @@ pub(crate) struct Succeeded {
 pub(crate) struct Lane {
     common: Common,
     qps: Qps,
+    own_queues: OwnQueues,
     /// By place, the latest QP there.
     tenancies: Box<[Tenancy]>,
     srqs: Box<[Option<Srq>]>,
@@ -150,6 +151,7 @@ impl Lane {
         Self {
             common,
             qps: Qps::new(sizes.qps),
+            own_queues: OwnQueues::new(sizes.qps),
             tenancies: vec![Tenancy::default(); sizes.qps as usize].into(),
             srqs: (0..sizes.srqs).map(|_| None).collect(),
             shut: None,
@@ -185,28 +187,26 @@ impl Lane {
     /// and then.
     #[inline(always)]
     pub(crate) fn poll_unwatched(&mut self, budget: usize, mut sink: impl Sink) -> usize {
-        let mut work = 0;
-        if !self.common.mailbox.needs_attention()
-            && self.reap(budget, &mut work, &mut sink) != Stop::Unusual
-        {
-            return work;
+        self.common.cq.begin_poll();
+        if !self.common.mailbox.needs_attention() && self.reap(budget, &mut sink) != Stop::Unusual {
+            return self.common.cq.polled();
         }
-        self.poll_with_care(budget, work, sink)
+        self.poll_with_care(budget, sink)
     }
 
     /// Takes the sink by value, so that the common path can keep it in registers.
     #[cold]
     #[inline(never)]
-    fn poll_with_care(&mut self, budget: usize, mut work: usize, mut sink: impl Sink) -> usize {
-        work += sink.woken();
+    fn poll_with_care(&mut self, budget: usize, mut sink: impl Sink) -> usize {
+        let mut work = sink.woken();
         let traces_success = self.common.probe.tracing().any_success();
-        while work < budget
-            && (traces_success || self.reap(budget, &mut work, &mut sink) == Stop::Unusual)
+        while self.common.cq.polled() < budget
+            && (traces_success || self.reap(budget, &mut sink) == Stop::Unusual)
             && let Some(cqe) = self.common.cq.peek()
         {
             self.reap_unusual(cqe, &mut sink);
-            work += 1;
         }
+        work += self.common.cq.polled();
         if self.common.mailbox.needs_attention() {
             work += self.attend(&mut sink);
         }

@@ -36,7 +36,7 @@ impl Lane {
     /// Opens a batch of sends, unless the QP is not connected yet, is winding down or is gone.
     #[inline(always)]
     pub(crate) fn sender(&mut self, qp: Handle) -> Option<Sender<'_>> {
-        let qp = self.qps.get::<{ fit::SENDS }>(qp.0)?;
+        let qp = self.qps.get::<{ fit::POSTING }>(qp.0)?;
         Some(Sender {
             datagram: &qp.state.datagram,
             first: qp.state.sq.posted(),

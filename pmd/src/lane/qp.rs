@@ -52,31 +52,72 @@ pub(super) struct Tenancy {
     pub srq: Option<Handle>,
 }
 
-/// What a QP may be fit for.
+/// What a QP, or its own receive queue, may be fit for.
 pub(super) mod fit {
     pub const ANYTHING: usize = 0;
-    pub const SENDS: usize = 1;
-    pub const RECEIVES: usize = 2;
+    pub const POSTING: usize = 1;
     /// A message that arrives before the core knows of the connection is unusual, and so makes it
     /// catch up before anyone replies.
-    pub const MESSAGES: usize = 3;
-    pub const DATAGRAMS: usize = 4;
-    pub const USES: usize = 5;
+    pub const MESSAGES: usize = 2;
+    pub const DATAGRAMS: usize = 3;
+    pub const USES: usize = 4;
 }
 
 pub(super) type Qps = HandleTable<Qp, { fit::USES }>;
+/// Apart from their QPs, so that finding one also shows that the QP has one.
+pub(super) type OwnQueues = HandleTable<OwnQueue, { fit::USES }>;
 
-/// The QP that `handle` names, if it is still there.
+/// What `handle` names, if it is still there.
 #[inline(always)]
-pub(super) fn find(qps: &mut Qps, handle: Handle) -> Option<&mut Qp> {
-    qps.get::<{ fit::ANYTHING }>(handle.0)
+pub(super) fn find<T>(table: &mut HandleTable<T, { fit::USES }>, handle: Handle) -> Option<&mut T> {
+    table.get::<{ fit::ANYTHING }>(handle.0)
+}
+
+/// What `handle` names, if it is fit to receive datagrams, or else RC messages.
+#[inline(always)]
+pub(super) fn find_receiving<const DATAGRAM: bool, T>(
+    table: &mut HandleTable<T, { fit::USES }>,
+    handle: u64,
+) -> Option<&mut T> {
+    if DATAGRAM {
+        table.get::<{ fit::DATAGRAMS }>(handle)
+    } else {
+        table.get::<{ fit::MESSAGES }>(handle)
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Qp {
     pub state: Box<QpState>,
     pub sends: Shelf<SendNote>,
-    pub receives: Shelf<ReceiveNote>,
+}
+
+/// A QP's own receive queue.
+#[derive(Debug)]
+pub(super) struct OwnQueue {
+    pub ring: ReceiveRing,
+    /// As many slots as the ring has, so that a receive's tag is its slot's index, and the slot
+    /// after the last receive is always vacant.
+    pub shelf: Shelf<ReceiveNote>,
+    pub datagram: bool,
+}
+
+impl OwnQueue {
+    /// Ends the oldest receive, if it has this tag and `length` bytes fit it.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, tag: u32, length: u32) -> Option<(u64, Option<Packet>)> {
+        let oldest = self.ring.oldest();
+        if tag != self.shelf.index(oldest) {
+            return None;
+        }
+        let slot = self.shelf.slot(oldest);
+        if length >= slot.note.length_bound {
+            return None;
+        }
+        slot.note.length_bound = 0;
+        self.ring.retire();
+        Some((slot.note.id, slot.take()))
+    }
 }
 
 /// A QP that holds no packet, on its way to or from its core.
@@ -84,7 +125,8 @@ pub(super) struct Qp {
 pub(super) struct IdleQp {
     pub state: Box<QpState>,
     pub sends: EmptyShelf<SendNote>,
-    pub receives: EmptyShelf<ReceiveNote>,
+    /// With `state.rq`.
+    pub receives: Option<EmptyShelf<ReceiveNote>>,
 }
 
 /// Everything but the packets. The fields that every message needs come first.
@@ -93,6 +135,7 @@ pub(super) struct IdleQp {
 pub(super) struct QpState {
     pub datagram: bool,
     pub sq: SendRing,
+    /// While the core has the QP, this is in its [`OwnQueue`] instead.
     pub rq: Option<ReceiveRing>,
     pub srq: Option<Handle>,
     pub qpn: u32,
@@ -133,21 +176,25 @@ pub(super) struct Evidence {
 
 impl IdleQp {
     pub(super) fn new(state: QpState) -> Self {
-        // More slots than requests, so that the slot after the last request is always vacant.
-        let receives = state.rq.as_ref().map_or(0, ReceiveRing::room) + 1;
         Self {
             sends: EmptyShelf::new(state.sq.room()),
-            receives: EmptyShelf::new(receives),
+            receives: state.rq.as_ref().map(|ring| EmptyShelf::new(ring.size())),
             state: Box::new(state),
         }
     }
 
-    pub(super) fn bind(self) -> Qp {
-        Qp {
+    pub(super) fn bind(mut self) -> (Qp, Option<OwnQueue>) {
+        let own = self.state.rq.take().zip(self.receives);
+        let own = own.map(|(ring, shelf)| OwnQueue {
+            ring,
+            shelf: shelf.into_shelf(),
+            datagram: self.state.datagram,
+        });
+        let qp = Qp {
             state: self.state,
             sends: self.sends.into_shelf(),
-            receives: self.receives.into_shelf(),
-        }
+        };
+        (qp, own)
     }
 
     /// Lets the rings be used again, once firmware has destroyed the QP.
@@ -161,11 +208,13 @@ impl IdleQp {
 
 impl Qp {
     /// Leaks any packet that it still holds.
-    pub(super) fn unbind(self) -> IdleQp {
+    pub(super) fn unbind(mut self, own: Option<OwnQueue>) -> IdleQp {
+        let (ring, receives) = own.map(|own| (own.ring, own.shelf.into_empty())).unzip();
+        self.state.rq = ring;
         IdleQp {
             state: self.state,
             sends: self.sends.into_empty(),
-            receives: self.receives.into_empty(),
+            receives,
         }
     }
 }

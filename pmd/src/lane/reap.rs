@@ -3,10 +3,10 @@
 //! Each CQE is a private copy, and is checked in full before anything changes. One that fails a
 //! check is left for [`Lane::reap_unusual`].
 
-use bnxt_dma::{Packet, Shelf};
-use bnxt_driver::queues::{Cqe, Head, ReceiveRing, SendRing, Shape};
+use bnxt_dma::Packet;
+use bnxt_driver::queues::{Cqe, Head, SendRing, Shape};
 
-use super::qp::{Qp, ReceiveNote, find, fit};
+use super::qp::{Qp, find, find_receiving};
 use super::srq::Srq;
 use super::{Common, Handle, Lane, Sink, rarely};
 
@@ -17,12 +17,6 @@ pub(super) enum Stop {
     Done,
     /// The next CQE needs a closer look.
     Unusual,
-}
-
-/// How far one poll has come.
-struct Progress<'a> {
-    budget: usize,
-    work: &'a mut usize,
 }
 
 /// Held while a sink hears of a receive. If the sink panics and the CQE stayed, the next poll would
@@ -56,32 +50,36 @@ impl Drop for ResumeOnPanic<'_> {
 }
 
 impl Lane {
-    /// Adds the CQEs that it consumes to `work`.
     #[inline(always)]
-    pub(super) fn reap(&mut self, budget: usize, work: &mut usize, sink: &mut impl Sink) -> Stop {
-        let progress = &mut Progress { budget, work };
+    pub(super) fn reap(&mut self, budget: usize, sink: &mut impl Sink) -> Stop {
         let mut head = self.common.cq.head();
         // Each step gives the next CQE's head, or a made-up one that ends the loop.
         while head.is_written() {
-            head = if head.is(Shape::message(false, false)) {
-                self.reap_messages::<false, false>(head, progress, sink)
-            } else if head.is_sent() {
-                self.reap_sends(head, progress, sink)
-            } else if head.is(Shape::message(true, false)) {
-                self.reap_messages::<true, false>(head, progress, sink)
-            } else if head.is(Shape::message(false, true)) {
-                self.reap_messages::<false, true>(head, progress, sink)
-            } else if head.is(Shape::message(true, true)) {
-                self.reap_messages::<true, true>(head, progress, sink)
-            } else {
-                return Stop::Unusual;
-            };
+            if head.is(Shape::message(false, false)) {
+                head = self.reap_messages::<false, false>(head, budget, sink);
+                // Messages and their replies' acknowledgements often alternate.
+                if !head.is_sent() {
+                    continue;
+                }
+            } else if !head.is_sent() {
+                head = if head.is(Shape::message(true, false)) {
+                    self.reap_messages::<true, false>(head, budget, sink)
+                } else if head.is(Shape::message(false, true)) {
+                    self.reap_messages::<false, true>(head, budget, sink)
+                } else if head.is(Shape::message(true, true)) {
+                    self.reap_messages::<true, true>(head, budget, sink)
+                } else {
+                    return Stop::Unusual;
+                };
+                continue;
+            }
+            head = self.reap_sends(head, budget, sink);
         }
         Stop::Done
     }
 
     #[inline(always)]
-    fn reap_sends(&mut self, head: Head, progress: &mut Progress, sink: &mut impl Sink) -> Head {
+    fn reap_sends(&mut self, head: Head, budget: usize, sink: &mut impl Sink) -> Head {
         let request = self.common.cq.read::<2>(head).request();
         let handle = Handle(request.qp_handle.get());
         let Some(qp) = find(&mut self.qps, handle) else {
@@ -91,7 +89,7 @@ impl Lane {
             return unusual();
         };
         self.common.complete_sends(handle, qp, count, sink);
-        self.common.next(progress)
+        self.common.next(budget)
     }
 
     /// Consumes a run of messages on one QP, which is looked up once.
@@ -99,43 +97,33 @@ impl Lane {
     fn reap_messages<const DATAGRAM: bool, const SHARED: bool>(
         &mut self,
         head: Head,
-        progress: &mut Progress,
+        budget: usize,
         sink: &mut impl Sink,
     ) -> Head {
-        let Self {
-            common, qps, srqs, ..
-        } = self;
+        let common = &mut self.common;
         let first = common.read_message::<DATAGRAM>(head);
         let handle = first.receipt(DATAGRAM).handle;
-        let qp = if DATAGRAM {
-            qps.get::<{ fit::DATAGRAMS }>(handle)
-        } else {
-            qps.get::<{ fit::MESSAGES }>(handle)
-        };
-        let Some(Qp {
-            state, receives, ..
-        }) = qp
-        else {
-            return unusual();
-        };
         if SHARED
-            && let Some(srq) = state.srq
-            && let Some(srq) = Srq::find(srqs, srq)
+            && let Some(qp) = find_receiving::<DATAGRAM, _>(&mut self.qps, handle)
+            && let Some(srq) = qp.state.srq
+            && let Some(srq) = Srq::find(&mut self.srqs, srq)
         {
             common.run::<DATAGRAM, SHARED>(
                 first,
-                progress,
+                budget,
                 sink,
                 #[inline(always)]
                 |tag, length| srq.complete(tag, length),
             )
-        } else if !SHARED && let Some(ring) = &mut state.rq {
+        } else if !SHARED
+            && let Some(own) = find_receiving::<DATAGRAM, _>(&mut self.own_queues, handle)
+        {
             common.run::<DATAGRAM, SHARED>(
                 first,
-                progress,
+                budget,
                 sink,
                 #[inline(always)]
-                |tag, length| complete_own(ring, receives, tag, length),
+                |tag, length| own.complete(tag, length),
             )
         } else {
             unusual()
@@ -150,32 +138,11 @@ fn unusual() -> Head {
     Head::SHAPELESS
 }
 
-/// Ends the oldest receive of a QP's own queue, if it has this tag and `length` bytes fit it.
-#[inline(always)]
-pub(super) fn complete_own(
-    ring: &mut ReceiveRing,
-    shelf: &mut Shelf<ReceiveNote>,
-    tag: u32,
-    length: u32,
-) -> Option<(u64, Option<Packet>)> {
-    if tag != ring.next_tag() {
-        return None;
-    }
-    let slot = shelf.slot(tag);
-    if length >= slot.note.length_bound {
-        return None;
-    }
-    slot.note.length_bound = 0;
-    ring.retire();
-    Some((slot.note.id, slot.take()))
-}
-
 impl Common {
     /// Consumes a CQE. The budget is looked at only where the CQ rings anyway.
     #[inline(always)]
-    fn next(&mut self, progress: &mut Progress) -> Head {
-        *progress.work += 1;
-        if self.cq.advance(&mut self.ringer) && *progress.work >= progress.budget {
+    fn next(&mut self, budget: usize) -> Head {
+        if self.cq.advance(&mut self.ringer) && self.cq.polled() >= budget {
             return Head::UNWRITTEN;
         }
         self.cq.head()
@@ -196,7 +163,7 @@ impl Common {
     fn run<const DATAGRAM: bool, const SHARED: bool>(
         &mut self,
         mut cqe: Cqe,
-        progress: &mut Progress,
+        budget: usize,
         sink: &mut impl Sink,
         mut complete: impl FnMut(u32, u32) -> Option<(u64, Option<Packet>)>,
     ) -> Head {
@@ -215,7 +182,7 @@ impl Common {
             let unwinding = ConsumeOnPanic(self);
             sink.received(Handle(handle), id, &receipt, packet);
             unwinding.cancel();
-            let head = self.next(progress);
+            let head = self.next(budget);
             if !head.is(Shape::message(DATAGRAM, SHARED)) {
                 return head;
             }

@@ -11,9 +11,9 @@ impl Lane {
     /// Opens a batch of receives, unless the QP has no queue of its own, is winding down or is gone.
     #[inline(always)]
     pub(crate) fn receiver(&mut self, qp: Handle) -> Option<Receiver<'_>> {
-        let qp = self.qps.get::<{ fit::RECEIVES }>(qp.0)?;
-        let queue = Queue::Own(qp.state.rq.as_mut()?, &mut qp.receives);
-        Some(Receiver::new(queue, &mut self.common, qp.state.datagram))
+        let own = self.own_queues.get::<{ fit::POSTING }>(qp.0)?;
+        let queue = Queue::Own(&mut own.ring, &mut own.shelf);
+        Some(Receiver::new(queue, &mut self.common, own.datagram))
     }
 
     /// Opens a batch of receives on an SRQ, unless it is gone.

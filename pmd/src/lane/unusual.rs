@@ -6,7 +6,7 @@ use bnxt_hsi::cqe::{STATUS_OK, receive_flags};
 use bnxt_hsi::wqe::kind::RECEIVE;
 
 use super::qp::{Tenancy, find};
-use super::reap::{ConsumeOnPanic, complete_own};
+use super::reap::ConsumeOnPanic;
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink, status};
 
@@ -161,10 +161,11 @@ impl Lane {
             (Some(srq), _) => {
                 Srq::find(&mut self.srqs, srq).and_then(|srq| srq.complete(receipt.tag, length))
             }
-            (None, Some(qp)) if !qp.state.end.flushed => qp.state.rq.as_mut().and_then(|ring| {
-                wqe = Some(ring.oldest_wqe());
-                complete_own(ring, &mut qp.receives, receipt.tag, length)
-            }),
+            (None, Some(qp)) if !qp.state.end.flushed => find(&mut self.own_queues, handle)
+                .and_then(|own| {
+                    wqe = Some(own.ring.oldest_wqe());
+                    own.complete(receipt.tag, length)
+                }),
             (None, _) => {
                 self.blame(handle, status, receipt.status, cqe, None, None);
                 return Ok(());

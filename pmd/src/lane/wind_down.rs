@@ -6,7 +6,7 @@ use bnxt_diag::CompletionStatus;
 use bnxt_hsi::cqe::{receive_status, request_status};
 
 use super::mailbox::{Mailbox, Order, Report};
-use super::qp::{IdleQp, Qp, Tenancy, find, fit};
+use super::qp::{IdleQp, OwnQueue, Qp, Tenancy, find, fit};
 use super::srq::Srq;
 use super::{Common, Failed, Handle, Lane, Sink};
 
@@ -94,18 +94,24 @@ impl Lane {
     fn adopt(&mut self, Handle(handle): Handle, qp: IdleQp) {
         let (srq, datagram) = (qp.state.srq, qp.state.datagram);
         self.tenancies[Handle(handle).index()] = Tenancy { handle, srq };
-        self.qps.insert(handle, qp.bind());
-        self.qps.allow(handle, fit::RECEIVES, true);
-        self.qps.allow(handle, fit::SENDS, datagram);
+        let (qp, own) = qp.bind();
+        self.qps.insert(handle, qp);
+        self.qps.allow(handle, fit::POSTING, datagram);
         self.qps.allow(handle, fit::DATAGRAMS, datagram);
+        if let Some(own) = own {
+            self.own_queues.insert(handle, own);
+            self.own_queues.allow(handle, fit::POSTING, true);
+            self.own_queues.allow(handle, fit::DATAGRAMS, datagram);
+        }
     }
 
     fn connect(&mut self, handle: Handle, psn: u32, mtu: u32) {
         if let Some(qp) = find(&mut self.qps, handle) {
             qp.state.sq.connect(psn, mtu);
             let is_open = !qp.state.end.begun;
-            self.qps.allow(handle.0, fit::SENDS, is_open);
+            self.qps.allow(handle.0, fit::POSTING, is_open);
             self.qps.allow(handle.0, fit::MESSAGES, true);
+            self.own_queues.allow(handle.0, fit::MESSAGES, true);
         }
     }
 
@@ -122,16 +128,16 @@ impl Lane {
 
     /// Ends posting on a QP, and lists it for flushing. It may be called any number of times.
     pub(super) fn wind_down(&mut self, handle: Handle) {
-        self.qps.allow(handle.0, fit::SENDS, false);
-        self.qps.allow(handle.0, fit::RECEIVES, false);
-        let Some(Qp { state, sends, .. }) = find(&mut self.qps, handle) else {
+        self.qps.allow(handle.0, fit::POSTING, false);
+        self.own_queues.allow(handle.0, fit::POSTING, false);
+        let Some(Qp { state, sends }) = find(&mut self.qps, handle) else {
             return;
         };
         let common = &mut self.common;
         if !std::mem::replace(&mut state.end.begun, true) {
             let oldest = (state.sq.outstanding() > 0).then(|| sends.note(state.sq.oldest()).wqe);
-            let receives = match (&state.rq, state.srq) {
-                (Some(rq), _) => Some(rq.snapshot()),
+            let receives = match (find(&mut self.own_queues, handle), state.srq) {
+                (Some(own), _) => Some(own.ring.snapshot()),
                 (None, srq) => srq.and_then(|srq| Some(Srq::find(&mut self.srqs, srq)?.snapshot())),
             };
             state.end.evidence.queues =
@@ -164,20 +170,22 @@ impl Lane {
         if !end.terminated && common.cq.consumed() < end.due && common.cq.peek().is_some() {
             return common.winding_down.rotate_left(1);
         }
-        common.flush(handle, qp, sink);
+        common.flush(handle, qp, find(&mut self.own_queues, handle), sink);
         common.winding_down.pop_front();
         qp.state.end.listed = false;
         let Some(confirmed) = qp.state.end.stopped else {
             return;
         };
+        let mut own = self.own_queues.remove(handle.0);
         if confirmed {
-            common.packets -= qp.sends.drain().count() + qp.receives.drain().count();
+            common.packets -= qp.sends.drain().count();
+            common.packets -= own.as_mut().map_or(0, |own| own.shelf.drain().count());
         }
         let status = qp.state.end.evidence.status;
         if let Some(qp) = self.qps.remove(handle.0) {
             common
                 .mailbox
-                .report(Report::RetiredQp(handle, qp.unbind()));
+                .report(Report::RetiredQp(handle, qp.unbind(own)));
         }
         sink.closed(handle, status);
     }
@@ -185,15 +193,24 @@ impl Lane {
 
 impl Common {
     /// Reports all of a QP's outstanding work as flushed, leaving its packets shelved.
-    fn flush(&mut self, handle: Handle, qp: &mut Qp, sink: &mut impl Sink) {
+    fn flush(
+        &mut self,
+        handle: Handle,
+        qp: &mut Qp,
+        own: Option<&mut OwnQueue>,
+        sink: &mut impl Sink,
+    ) {
         const FLUSHED: CompletionStatus = CompletionStatus::WrFlushErr;
         qp.state.end.flushed = true;
         while qp.state.sq.outstanding() > 0 {
             self.fail_send(handle, qp, FLUSHED, request_status::FLUSHED, sink);
         }
         let state = &mut *qp.state;
-        while let Some(ring) = state.rq.as_mut().filter(|ring| ring.outstanding() > 0) {
-            let note = &mut qp.receives.slot(ring.oldest()).note;
+        let Some(OwnQueue { ring, shelf, .. }) = own else {
+            return;
+        };
+        while ring.outstanding() > 0 {
+            let note = &mut shelf.slot(ring.oldest()).note;
             note.length_bound = 0;
             ring.retire();
             state.end.evidence.flushed += 1;

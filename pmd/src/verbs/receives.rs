@@ -25,12 +25,9 @@ impl Core {
     /// Opens a batch of receives on a queue pair's own queue, which may be done before it connects.
     #[inline(always)]
     pub fn receives(&mut self, qp: QueuePair) -> Result<Receives<'_>> {
-        let receiver = self
-            .verbs
-            .as_mut()
-            .and_then(|verbs| verbs.lane.receiver(qp.0));
+        let verbs = self.verbs.as_mut().ok_or_else(cannot_receive)?;
         Ok(Receives {
-            receiver: receiver.ok_or_else(cannot_receive)?,
+            receiver: verbs.lane.receiver(qp.0).ok_or_else(cannot_receive)?,
             pools: &self.pools,
         })
     }

@@ -69,6 +69,18 @@ impl CompletionRing {
         (self.cursor.position() / SIZE) as u64
     }
 
+    /// Starts [`polled`](Self::polled) from 0.
+    #[inline(always)]
+    pub fn begin_poll(&mut self) {
+        self.cursor.mark();
+    }
+
+    /// How many entries this poll has consumed.
+    #[inline(always)]
+    pub fn polled(&self) -> usize {
+        self.cursor.since_mark()
+    }
+
     /// The last word of the next entry, which tells whether the card has written it, and what as.
     #[inline(always)]
     pub fn head(&self) -> Head {

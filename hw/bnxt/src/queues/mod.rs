@@ -12,6 +12,7 @@ mod request;
 #[allow(unsafe_code)]
 mod ring;
 mod ringer;
+mod search;
 mod send;
 mod snapshot;
 #[allow(unsafe_code)]

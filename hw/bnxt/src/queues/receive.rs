@@ -87,7 +87,8 @@ impl Entries {
     }
 }
 
-/// A QP's own receive queue. Receives are numbered from 0, and complete in that order.
+/// A QP's own receive queue. Receives are numbered from 0, and complete in that order. Each one's
+/// tag is its number modulo the ring's size.
 #[derive(Debug)]
 pub struct ReceiveRing {
     entries: Entries,

@@ -141,6 +141,8 @@ pub(super) struct Cursor<const UNIT: usize, const STRETCH: usize> {
     at: *mut u8,
     /// The bytes walked before the current stretch.
     walked: usize,
+    /// The address in `at` when it was marked, moved along with each wrap since.
+    mark: usize,
     ring: Ring<UNIT>,
 }
 
@@ -154,6 +156,7 @@ impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
         Self {
             at: ring.base,
             walked: 0,
+            mark: ring.base.addr(),
             ring,
         }
     }
@@ -167,6 +170,18 @@ impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
     #[inline]
     pub(super) fn position(&self) -> usize {
         self.walked + self.at.addr() % STRETCH
+    }
+
+    /// Marks the current unit.
+    #[inline(always)]
+    pub(super) fn mark(&mut self) {
+        self.mark = self.at.addr();
+    }
+
+    /// The units walked since the mark.
+    #[inline(always)]
+    pub(super) fn since_mark(&self) -> usize {
+        self.at.addr().wrapping_sub(self.mark) / UNIT
     }
 
     /// The current unit, to read from.
@@ -183,7 +198,9 @@ impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
         if begins_stretch {
             std::hint::cold_path();
             self.walked = self.walked.wrapping_add(STRETCH);
+            let since_mark = self.at.addr().wrapping_sub(self.mark);
             self.at = self.ring.field::<u8, 0>(self.walked);
+            self.mark = self.at.addr().wrapping_sub(since_mark);
         }
         begins_stretch
     }

@@ -1,14 +1,15 @@
-//! The send queue, and the table from which the card retransmits.
+//! The send queue.
 
 use bnxt_dma::DmaSpace;
 use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::wqe::{
-    HEADER_SLOTS, MsnSearch, PsnSearch, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS,
-    VARIABLE_MAX_SGES, VARIABLE_SLOT_ALIGN, flags,
+    HEADER_SLOTS, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS, VARIABLE_MAX_SGES, VARIABLE_SLOT_ALIGN,
+    flags,
 };
 
 use super::ring::{Ring, RingMemory};
 use super::ringer::Bell;
+use super::search::{SearchTable, TableLayout};
 use super::{
     Format, Operation, Request, RingAddress, RingError, Ringer, Segment, Snapshot, WqeCopy,
     WqeMode, check_size,
@@ -37,13 +38,6 @@ pub struct SendShape {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position(usize);
 
-/// An RC queue has one of these. As two options, the usual case takes a single test.
-#[derive(Debug)]
-struct Tables {
-    msn: Option<Ring<{ size_of::<MsnSearch>() }>>,
-    psn: Option<Ring<{ size_of::<PsnSearch>() }>>,
-}
-
 /// A send queue.
 ///
 /// Requests are numbered from 0 as they are posted. The ring has room for `depth` of the largest,
@@ -51,7 +45,7 @@ struct Tables {
 #[derive(Debug)]
 pub struct SendRing {
     slots: Ring<SLOT_SIZE>,
-    tables: Tables,
+    table: SearchTable,
     /// The bytes posted, free-running.
     position: usize,
     posted: u32,
@@ -62,11 +56,6 @@ pub struct SendRing {
     plain_step: usize,
     /// The logarithm of the bytes that the doorbell counts as one.
     unit_shift: u32,
-    /// Turns a WQE's offset into that of its PSN search entry.
-    psn_table_shift: u32,
-    /// The next PSN, free-running.
-    psn: u32,
-    mtu: u32,
     bell: Bell,
     mode: WqeMode,
     data_slots: usize,
@@ -93,28 +82,24 @@ impl SendRing {
         let slots = slots.max(VARIABLE_SLOT_ALIGN);
 
         let (len, size) = (slots * SLOT_SIZE, slots / unit_slots);
-        let table_len = match (shape.reliable, format.msn_table, mode) {
-            (false, ..) => 0,
-            (true, false, _) => size * size_of::<PsnSearch>(),
-            (true, true, WqeMode::Static) => size * size_of::<MsnSearch>(),
-            (true, true, WqeMode::Variable) => size / 2 * size_of::<MsnSearch>(),
+        let layout = TableLayout {
+            msn: format.msn_table,
+            mode,
+            size,
+            unit_slots,
         };
+        let layout = shape.reliable.then_some(layout);
+        let table_len = layout.map_or(0, TableLayout::len);
         let memory = RingMemory::new(dma, len + table_len, "a send queue")?;
         Ok(Self {
             slots: memory.ring(0, len),
-            tables: Tables {
-                msn: (shape.reliable && format.msn_table).then(|| memory.ring(len, table_len)),
-                psn: (shape.reliable && !format.msn_table).then(|| memory.ring(len, table_len)),
-            },
+            table: SearchTable::new(&memory, len, layout),
             position: 0,
             posted: 0,
             full_at: shape.depth,
             oldest: 0,
             plain_step: plain_slots * SLOT_SIZE,
             unit_shift: (unit_slots * SLOT_SIZE).ilog2(),
-            psn_table_shift: (unit_slots * SLOT_SIZE / size_of::<PsnSearch>()).ilog2(),
-            psn: 0,
-            mtu: u32::MAX,
             bell: Bell::new(Kind::Sq, size as u32),
             mode,
             data_slots,
@@ -159,8 +144,7 @@ impl SendRing {
 
     /// Gives an RC queue the first PSN and the path MTU in bytes, as firmware was told them.
     pub fn connect(&mut self, psn: u32, mtu: u32) {
-        self.psn = psn;
-        self.mtu = mtu.max(1);
+        self.table.connect(psn, mtu);
     }
 
     /// How many more requests fit.
@@ -251,34 +235,11 @@ impl SendRing {
         (Position(start), number)
     }
 
-    /// Records which PSNs the WQE at byte `start` takes. An empty message takes one.
-    ///
-    /// A PSN has 3 bytes. Each is stored as 4, and the next field overwrites the extra one.
+    /// Records which PSNs the WQE at byte `start` takes, unless it is a datagram's.
     #[inline(always)]
     fn fill_table(&mut self, request: &Request, number: u32, start: usize, len: u32) {
-        if matches!(request.operation, Operation::Datagram(_)) {
-            return;
-        }
-        let first = self.psn;
-        let mut next = first.wrapping_add(1);
-        if len > self.mtu {
-            std::hint::cold_path();
-            next = next.wrapping_add((len - 1) >> self.mtu.trailing_zeros());
-        }
-        self.psn = next;
-        let (first, next) = (first.to_le(), next.to_le());
-        if let Some(table) = &mut self.tables.msn {
-            let entry = table.unit(number as usize * size_of::<MsnSearch>());
-            entry.write::<0, u32>(first);
-            entry.write::<3, u32>(next);
-            entry.write::<6, u16>(((start / SLOT_SIZE) as u16).to_le());
-        } else if let Some(table) = &mut self.tables.psn {
-            let entry = table.unit(start >> self.psn_table_shift);
-            entry.write::<0, u32>(first);
-            entry.write::<3, u8>(request.kind());
-            entry.write::<4, u32>(next);
-            // A byte of no flags, then the slot.
-            entry.write::<7, u32>(((start * ((1 << u8::BITS) / SLOT_SIZE)) as u32).to_le());
+        if !matches!(request.operation, Operation::Datagram(_)) {
+            self.table.record(request.kind(), number, start, len);
         }
     }
 
@@ -351,7 +312,7 @@ impl SendRing {
 
     /// Lets its memory be used again, once firmware has destroyed the QP.
     pub fn release(self) {
-        drop((self.slots, self.tables));
+        drop((self.slots, self.table));
         self.memory.release();
     }
 }

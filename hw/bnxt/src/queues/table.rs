@@ -1,7 +1,7 @@
 //! Finding a queue from a handle that the card or the application supplies.
 
 /// The bytes in each of a table's places. A handle's low half is its place's offset.
-const PLACE_SIZE: usize = 128;
+const PLACE_SIZE: usize = 256;
 
 /// The handle for the place `index`. `serial` tells its successive tenants apart.
 pub fn handle_for(index: u32, serial: u32) -> u64 {
@@ -15,7 +15,7 @@ pub fn place_of(handle: u64) -> usize {
 }
 
 #[derive(Debug)]
-#[repr(C, align(128))]
+#[repr(C, align(256))]
 struct Place<T, const USES: usize> {
     /// For each use, the tenant's handle if it is fit for that use, and otherwise a key that leads
     /// to another place and so never matches. All are the latter while there is no tenant.

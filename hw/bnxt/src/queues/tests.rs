@@ -148,6 +148,18 @@ fn a_failed_cqe_counts_wqes_in_static_mode_and_names_a_slot_in_variable_mode() {
 }
 
 #[test]
+fn a_poll_counts_its_entries_through_wraps() {
+    let (mut cq, (mut ringer, _)) = (CompletionRing::new(&space(), 1).unwrap(), ringer());
+    for entries in [0, 5, 3 * cq.size() as usize, 1] {
+        cq.begin_poll();
+        for _ in 0..entries {
+            cq.advance(&mut ringer);
+        }
+        assert_eq!(cq.polled(), entries);
+    }
+}
+
+#[test]
 fn pacing_looks_rarely_when_calm_and_waits_with_a_bound_when_congested() {
     let (mut ringer, doorbells) = ringer();
     let mut looks_during = |count| {
@@ -169,7 +181,7 @@ proptest::proptest! {
     fn row_18_a_table_answers_only_to_the_handle_of_a_tenant_that_is_fit(size in 1..9_u32, flip: u64, bit in 0..64) {
         let mut table = HandleTable::<u8, 2>::new(size);
         let handle = handle_for(size - 1, 5);
-        let others = [handle ^ (1_u64 << bit), handle ^ flip.max(1), 0, 128, u64::MAX];
+        let others = [handle ^ (1_u64 << bit), handle ^ flip.max(1), 0, handle_for(1, 0), u64::MAX];
         table.insert(handle, 7);
         assert_eq!((table.get::<0>(handle).copied(), table.get::<1>(handle).copied()), (Some(7), None));
         table.allow(handle, 1, true);
