@@ -145,6 +145,13 @@ impl Keeper {
                 "closing an SRQ: {users} QPs still use it. Close them, and poll until they report it"
             )));
         }
+        if self.has_stray_qp {
+            return Err(Error::new(
+                ErrorKind::Device,
+                "closing an SRQ: firmware would neither stop nor destroy a QP of this core, which \
+                 may still write to the SRQ's buffers. Reopen the device to get them back",
+            ));
+        }
         let queue = self.live_srq(srq)?;
         device.destroy_srq(queue.id)?;
         queue.destroyed = true;

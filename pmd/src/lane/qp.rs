@@ -135,11 +135,11 @@ pub(super) struct IdleQp {
 pub(super) struct QpState {
     pub datagram: bool,
     pub sq: SendRing,
-    /// While the core has the QP, this is in its [`OwnQueue`] instead.
-    pub rq: Option<ReceiveRing>,
     pub srq: Option<Handle>,
     pub qpn: u32,
     pub end: End,
+    /// While the core has the QP, this is in its [`OwnQueue`] instead.
+    pub rq: Option<ReceiveRing>,
 }
 
 /// How far a QP has wound down, and why.

@@ -19,8 +19,8 @@ pub(super) enum Stop {
     Unusual,
 }
 
-/// Held while a sink hears of a receive. If the sink panics and the CQE stayed, the next poll would
-/// take it for that of a later receive with the same tag, and lend a buffer that the card holds.
+/// Held while a sink hears of a receive or a failure. If the sink panics and the CQE stayed, the
+/// next poll would take it for that of a later request, and could lend a buffer that the card holds.
 pub(super) struct ConsumeOnPanic<'a>(pub &'a mut Common);
 
 impl ConsumeOnPanic<'_> {
@@ -41,10 +41,12 @@ impl Drop for ConsumeOnPanic<'_> {
 struct ResumeOnPanic<'a> {
     ring: &'a mut SendRing,
     next: u32,
+    succeeded: &'a mut usize,
 }
 
 impl Drop for ResumeOnPanic<'_> {
     fn drop(&mut self) {
+        *self.succeeded -= self.ring.oldest().wrapping_sub(self.next) as usize;
         self.ring.unretire(self.next);
     }
 }
@@ -233,8 +235,11 @@ impl Common {
                 self.packets -= 1;
             }
             if slot.note.signalled {
-                let (ring, next) = (&mut qp.state.sq, number);
-                let unwinding = ResumeOnPanic { ring, next };
+                let unwinding = ResumeOnPanic {
+                    ring: &mut qp.state.sq,
+                    next: number,
+                    succeeded: &mut self.succeeded.sends,
+                };
                 sink.sent(handle, slot.note.id, slot.note.kind, packet);
                 std::mem::forget(unwinding);
             }

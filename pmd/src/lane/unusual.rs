@@ -123,8 +123,11 @@ impl Lane {
         let wqe = qp.state.sq.wqe(qp.sends.note(qp.state.sq.oldest()).wqe);
         self.blame(handle, status, vendor_status, cqe, Some(wqe), None);
         if let Some(qp) = find(&mut self.qps, handle) {
-            self.common
+            let unwinding = ConsumeOnPanic(&mut self.common);
+            unwinding
+                .0
                 .fail_send(handle, qp, status, vendor_status, sink);
+            unwinding.cancel();
         }
         Ok(())
     }

@@ -52,12 +52,25 @@ fn a_panic_over_one_request_loses_no_other() {
         panic_in_poll(pair, A);
         assert_eq!([pair.done(A).0, pair.done(A).0], [1, 2]);
         pair.assert_at_rest(A);
+        assert_eq!(pair.net[A].hub.stats().total.completions.success, 3);
 
         pair.take(B, 3);
         pair.core(B).close_qp(b).unwrap();
         panic_in_poll(pair, B);
         assert_eq!(pair.until_closed(B).0, [(0, Some(Status::FLUSHED)); 2]);
         pair.assert_at_rest(B);
+    });
+}
+
+#[test]
+fn a_panic_over_a_failed_request_does_not_blame_the_next() {
+    on_both_chips(|pair| {
+        let [a, _] = pair.connect(QpOptions::reliable());
+        pair.post(A, a, Request::write(Remote::new(0, 0)).id(1), b"x");
+        pair.post(A, a, Request::send().id(2), b"x");
+        panic_in_poll(pair, A);
+        assert_eq!(pair.until_closed(A).0, [(2, Some(Status::FLUSHED))]);
+        pair.assert_at_rest(A);
     });
 }
 
@@ -98,6 +111,8 @@ fn a_qp_that_firmware_will_not_stop_keeps_its_shared_buffers_out_of_use() {
         pair.core(B).close_qp(b).unwrap();
         pair.until_closed(B);
         pair.settle();
+        let refusal = pair.core(B).close_shared_queue(queue).unwrap_err();
+        assert!(refusal.to_string().contains("may still write"), "{refusal}");
 
         // The loss of a CQ shuts every lane, though the card goes on.
         let [other, _] = pair.net.connect([(B, options), (A, options)]);

@@ -1,6 +1,6 @@
 //! Receive queues, a QP's own and shared.
 //!
-//! Their headers never change, so they are written once; posting stores only the segment.
+//! Their headers are written once; posting stores only the segment, and an SRQ's tag.
 
 use std::mem::offset_of;
 

@@ -1,7 +1,7 @@
 //! Ring memory, addressed by free-running byte positions.
 //!
-//! Every access masks its position into the ring, so none needs a bounds check and none can leave
-//! it, whatever the position. No reference into the memory is formed, except to an atomic.
+//! A position is masked into the ring, so no access needs a bounds check and none can leave it,
+//! whatever the position. No reference into the memory is formed, except to an atomic.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -106,17 +106,22 @@ impl<const UNIT: usize> Ring<UNIT> {
         fits.then_some(Unit(self.field::<u8, 0>(position), PhantomData))
     }
 
-    /// Copies out the value at byte `AT` of a unit.
+    /// Copies out the value at byte `AT` of a unit, in a ring that the card only reads.
     #[inline(always)]
     pub(super) fn read<const AT: usize, T: FromBytes>(&self, position: usize) -> T {
         // SAFETY: the field is inside one unit of the ring, and any bytes make a `T`.
         unsafe { self.field::<T, AT>(position).read_unaligned() }
     }
 
-    /// Fills `into` with whole units, from `position` on.
+    /// Fills `into` with whole units from `position` on, word by word: the card may be writing.
     pub(super) fn copy_out(&self, position: usize, into: &mut [u8]) {
+        const WORD: usize = size_of::<u64>();
         for (index, unit) in into.as_chunks_mut::<UNIT>().0.iter_mut().enumerate() {
-            *unit = self.read::<0, _>(position.wrapping_add(index * UNIT));
+            let start = self.field::<u8, 0>(position.wrapping_add(index * UNIT));
+            for (index, copy) in unit.as_chunks_mut::<WORD>().0.iter_mut().enumerate() {
+                let word = Words::<WORD>(start.wrapping_add(index * WORD), PhantomData);
+                *copy = word.load::<0>().to_le_bytes();
+            }
         }
     }
 }
