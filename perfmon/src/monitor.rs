@@ -18,11 +18,14 @@ pub const DEFAULT_DEADLINE: Duration = Duration::from_millis(100);
 const MAX_DEADLINE: Duration = Duration::from_secs(3600);
 /// How long dropping a group waits for the kernel. What is left undone, the next group reclaims.
 const UNDO_LIMIT: Duration = Duration::from_secs(1);
+/// For a caller who did not ask for the registers, and gets them.
+const FALLBACK_WARNING: &str = "resctrl is not mounted, so each reading writes an MSR, which \
+    taints the kernel; to avoid that, run `mount -t resctrl resctrl /sys/fs/resctrl`";
 
 /// How to open a [`Monitor`].
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// `None` means resctrl where it is mounted, else the registers.
+    /// `None` means resctrl where it is mounted, else the registers and a warning.
     pub source: Option<Source>,
     /// Where resctrl is, if not where the kernel says.
     pub resctrl: Option<PathBuf>,
@@ -80,8 +83,12 @@ impl Monitor {
         };
         let deadline = options.deadline.min(MAX_DEADLINE);
         let helpers = Helpers::start(machine, topology, &backend.domains(), polling, deadline)?;
+        let mut warnings = backend.warnings(polling);
+        if options.source.is_none() && backend.source() == Source::Msr {
+            warnings.push(FALLBACK_WARNING.to_owned());
+        }
         Ok(Self(Arc::new(Shared {
-            warnings: backend.warnings(polling),
+            warnings,
             backend,
             helpers,
         })))
@@ -97,7 +104,8 @@ impl Monitor {
         self.0.backend.domains()
     }
 
-    /// Ways in which reading may disturb the polling CPUs or go wrong, each with its remedy.
+    /// Ways in which reading may disturb the polling CPUs, taint the kernel or go wrong, each with
+    /// its remedy.
     pub fn warnings(&self) -> &[String] {
         &self.0.warnings
     }

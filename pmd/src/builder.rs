@@ -224,6 +224,9 @@ impl NicBuilder {
 
     /// Measures each core's L3 occupancy every second, for `pmd-ctl stats` and QP dumps. Where
     /// that cannot be done, the NIC works all the same and `pmd-ctl stats` says why.
+    ///
+    /// [`Auto`](crate::cache::Source::Auto) uses resctrl or nothing here. Only
+    /// [`Msr`](crate::cache::Source::Msr) uses the registers, which taints the kernel.
     pub fn cache_occupancy(self, source: crate::cache::Source) -> Self {
         Self {
             cache_source: Some(source),

@@ -29,6 +29,7 @@ fn helpers_run_in_their_domains_and_off_polling_cpus_where_they_can() {
     machine.write("/sys/devices/system/cpu/nohz_full", "1");
     let monitor = machine
         .open(&Options {
+            source: Some(crate::Source::Msr),
             polling_cpus: vec![0, 4, 5, 6, 7],
             ..patient()
         })

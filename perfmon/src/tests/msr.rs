@@ -319,3 +319,21 @@ fn rates_survive_one_wrap_and_distrust_a_long_gap() {
     assert_eq!(rate(None, &[8], &[7], 1000), Err(Discontinuous));
     assert_eq!(rate(None, &[7], &[8], 0), Err(Discontinuous));
 }
+
+#[test]
+fn falling_back_to_the_registers_warns_of_the_taint_before_any_is_touched() {
+    let machine = StandIn::new(SMALL);
+    let open = |source| {
+        machine
+            .open(&Options {
+                source,
+                ..patient()
+            })
+            .unwrap()
+    };
+    let fallback = open(None);
+    assert_eq!(fallback.source(), Source::Msr);
+    assert!(matches!(fallback.warnings(), [warning] if warning.contains("taints the kernel")));
+    assert!(machine.state().registers.is_empty());
+    assert!(open(Some(Source::Msr)).warnings().is_empty());
+}

@@ -10,6 +10,8 @@ use super::{Monitor, Sampler, Source, this_thread};
 use crate::{NicBuilder, affinity};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const NEEDS_CONSENT: &str = "resctrl is not mounted; mount it, or use `--cache-source msr` \
+    (`Source::Msr` in a program), which taints the kernel";
 
 /// No failure here reaches the caller: the network matters more than its statistics.
 #[derive(Clone)]
@@ -28,7 +30,10 @@ impl CoreMonitor {
             .source(source)
             .polling_cpus(polling_cpus.clone())
             .0;
-        match affinity::start_aside(&polling_cpus, || perfmon::Monitor::open(&options)) {
+        let opened = affinity::start_aside(&polling_cpus, || perfmon::Monitor::open(&options))
+            .map_err(|error| error.to_string())
+            .and_then(|monitor| check_consent(source, monitor.source()).map(|()| monitor));
+        match opened {
             Ok(monitor) => {
                 monitor
                     .warnings()
@@ -73,6 +78,14 @@ impl CoreMonitor {
                 .set_cache_occupancy(core, CacheOccupancy::unmeasured(error));
         });
         started.ok().map(Sampler)
+    }
+}
+
+/// A default must not taint the kernel. Opening a monitor writes no register, so this is in time.
+fn check_consent(asked: Source, chosen: perfmon::Source) -> Result<(), String> {
+    match (asked, chosen) {
+        (Source::Auto, perfmon::Source::Msr) => Err(NEEDS_CONSENT.to_owned()),
+        _ => Ok(()),
     }
 }
 

@@ -54,3 +54,16 @@ fn row_29_a_cores_occupancy_or_its_failure_reaches_stats_and_qp_records() {
         .collect();
     assert_eq!(recorded, [None, of_core(1), None]);
 }
+
+#[test]
+fn cores_are_measured_through_the_registers_only_on_request() {
+    let reason = check_consent(Source::Auto, perfmon::Source::Msr).unwrap_err();
+    for words in ["resctrl is not mounted", "--cache-source msr", "taints"] {
+        assert!(reason.contains(words), "{reason}");
+    }
+    assert_eq!(check_consent(Source::Msr, perfmon::Source::Msr), Ok(()));
+    assert_eq!(
+        check_consent(Source::Auto, perfmon::Source::Resctrl),
+        Ok(())
+    );
+}

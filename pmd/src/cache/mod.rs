@@ -29,7 +29,9 @@ pub use reading::{Counters, DomainError, Reading, Sampler, Summary};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Source {
-    /// resctrl where it is mounted, else the registers.
+    /// resctrl where it is mounted. Elsewhere a [`Monitor`] uses the registers, and
+    /// [warns](Monitor::warnings) that they taint the kernel; a
+    /// [NIC's cores](crate::NicBuilder::cache_occupancy) are not measured.
     #[default]
     Auto,
     /// The CPU's registers, through `/dev/cpu/N/msr`. Domains are read in parallel, and only on the
@@ -99,7 +101,8 @@ impl Monitor {
         }
     }
 
-    /// Ways in which reading may disturb the polling CPUs or go wrong, each with its remedy.
+    /// Ways in which reading may disturb the polling CPUs, taint the kernel or go wrong, each with
+    /// its remedy.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.0.warnings().iter().map(String::as_str)
     }

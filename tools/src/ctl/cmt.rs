@@ -28,7 +28,7 @@ const TRAFFIC: [(Traffic, &str, &str); 2] = [
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum SourceChoice {
-    /// resctrl where it is mounted, else msr
+    /// resctrl where it is mounted, else msr with a warning
     Auto,
     /// The CPU's registers; needs root, and taints the kernel
     Msr,
@@ -262,6 +262,11 @@ pub(super) fn finding(common: &Common) -> Finding {
         Err(error) => Verdict::Warning(Problem::new(
             format!("cache occupancy cannot be measured: {error}"),
             "Only that figure will be missing",
+        )),
+        Ok(monitor) if monitor.source() == Source::Msr => Verdict::Warning(Problem::new(
+            "resctrl is not mounted, so pmd does not measure cache occupancy by default",
+            "Run `mount -t resctrl resctrl /sys/fs/resctrl`, or run pmd with `--cache-source \
+             msr`, which taints the kernel",
         )),
         Ok(monitor) if monitor.warnings().is_empty() => Verdict::Good(format!(
             "cache occupancy of {} L3 domains can be read through {}",

@@ -85,7 +85,8 @@ pub struct Args {
     #[arg(long, value_name = "[ADDR:]PORT")]
     pub metrics: Option<String>,
 
-    /// How to measure the cores' L3 occupancy [default: auto]
+    /// How to measure the cores' L3 occupancy; msr taints the kernel [default: auto, which is
+    /// resctrl if it is mounted]
     #[arg(long, value_name = "auto|msr|resctrl|off")]
     pub cache_source: Option<String>,
 
