@@ -78,12 +78,10 @@ fn intervals_add_the_bandwidth_that_the_cpu_counts() {
         ("mon_groups/web/mon_data/mon_L3_00/mbm_total_bytes", "5"),
     ]);
     let reading = parse(&cmt(tree.path(), "--group web -i 0.01 -c 1 --json"));
+    assert_eq!(reading["total_bytes"], 64);
     assert_eq!(
-        (
-            &reading["total_bytes"],
-            &reading["total_bandwidth"]["total_bytes"]
-        ),
-        (&json!(64), &json!(0))
+        reading["total_bandwidth"],
+        json!({"complete": true, "total_bytes_per_s": 0, "domains": [{"id": 0, "bytes_per_s": 0}]})
     );
     assert_eq!(reading.get("local_bandwidth"), None);
 }

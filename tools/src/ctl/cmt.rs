@@ -175,7 +175,7 @@ impl Sample {
         let mut object = json!(CacheOccupancy::from(&self.occupancy));
         object["source"] = self.source.to_string().into();
         for (rate, key, _) in self.rates() {
-            object[key] = json!(CacheOccupancy::from(rate));
+            object[key] = bandwidth_json(rate);
         }
         object
     }
@@ -213,6 +213,19 @@ impl Sample {
             reasons.collect::<String>()
         )
     }
+}
+
+/// The form of an occupancy, with keys that name the unit.
+fn bandwidth_json(rate: &Reading) -> Value {
+    let domains = rate.domains.iter().map(|(id, figure)| match figure {
+        Ok(rate) => json!({ "id": id, "bytes_per_s": rate }),
+        Err(error) => json!({ "id": id, "error": error.name() }),
+    });
+    json!({
+        "complete": rate.is_complete(),
+        "total_bytes_per_s": rate.total(),
+        "domains": domains.collect::<Value>(),
+    })
 }
 
 /// A reading's sum in one cell.
