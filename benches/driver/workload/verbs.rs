@@ -38,12 +38,12 @@ fn measured_turn_with_regions<const BATCH: usize>(
         .ok()?;
 
     let mut receives = core.receives(qp).ok()?;
-    receives.post_slices(0, &buffers.receives).ok()?;
+    receives.post_each(0, &buffers.receives).ok()?;
     receives.submit();
 
     let mut sends = core.sends(qp).ok()?;
     let (&last, others) = buffers.sends.split_last()?;
-    sends.post_slices(Request::send(), others).ok()?;
+    sends.post_each(Request::send(), others).ok()?;
     sends.post_slice(Request::send().signalled(), last).ok()?;
     sends.submit();
     Some(reaped)

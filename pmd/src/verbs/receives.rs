@@ -97,7 +97,7 @@ impl Receives<'_> {
     /// Posts each slice, with ids counting up from `first_id`. That is cheaper than posting them one
     /// by one. If it fails, none has been posted.
     #[inline(always)]
-    pub fn post_slices(&mut self, first_id: u64, slices: &[Slice<'_>]) -> Result<()> {
+    pub fn post_each(&mut self, first_id: u64, slices: &[Slice<'_>]) -> Result<()> {
         let buffers = slices.iter().map(|slice| slice.segment);
         Ok(self
             .receiver

@@ -91,7 +91,7 @@ impl Sends<'_> {
     /// Posts a request once for each slice, with ids counting up from its own. That is cheaper than
     /// posting them one by one. If it fails, none has been posted.
     #[inline(always)]
-    pub fn post_slices(&mut self, request: Request, slices: &[Slice<'_>]) -> Result<()> {
+    pub fn post_each(&mut self, request: Request, slices: &[Slice<'_>]) -> Result<()> {
         let segments = slices.iter().map(|slice| slice.segment);
         let mut bytes = 0;
         for segment in segments.clone() {

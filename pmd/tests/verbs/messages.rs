@@ -121,13 +121,13 @@ fn slices_are_posted_together_or_not_at_all() {
             .each_ref()
             .map(|region| [0, 4, 8, 12].map(|at| region.slice(at, 4).unwrap()));
         let mut receives = pair.core(B).receives(b).unwrap();
-        assert!(receives.post_slices(0, &into).is_err());
-        receives.post_slices(10, &into[..3]).unwrap();
+        assert!(receives.post_each(0, &into).is_err());
+        receives.post_each(10, &into[..3]).unwrap();
         receives.submit();
         let mut sends = pair.core(A).sends(a).unwrap();
-        assert!(sends.post_slices(Request::send(), &from).is_err());
+        assert!(sends.post_each(Request::send(), &from).is_err());
         sends
-            .post_slices(Request::send().id(20).signalled(), &from[..3])
+            .post_each(Request::send().id(20).signalled(), &from[..3])
             .unwrap();
         sends.submit();
         for step in 0..3 {
