@@ -66,7 +66,11 @@ fn main() -> Result<()> {
     host.core
         .receives(qp)?
         .post_slice(0, inbox.slice(0, inbox.size())?)?;
-    let (_way, request) = meet(&mut host, qp, &args)?;
+    let destination = meet(&mut host, qp, &args)?;
+    let request = match &destination {
+        Some((far, qpn)) => Request::send_to(far.address(*qpn, QKEY)),
+        None => Request::send(),
+    };
 
     let mut expected = vec![FIRST_MESSAGE_BYTE; args.size];
     let mut received = expected.clone();
@@ -107,12 +111,8 @@ fn main() -> Result<()> {
     host.close()
 }
 
-/// Swaps endpoints with the far end. Returns what sends to it, and what keeps that valid.
-fn meet(
-    host: &mut Host,
-    qp: QueuePair,
-    args: &Args,
-) -> Result<(Option<pmd::verbs::Host>, Request)> {
+/// Swaps endpoints with the far end. For datagrams, returns its host and its QP's number.
+fn meet(host: &mut Host, qp: QueuePair, args: &Args) -> Result<Option<(pmd::verbs::Host, u32)>> {
     let ours = introduction(host.core.endpoint(qp)?);
     let mut stream = match args.server {
         true => TcpListener::bind(args.address)?.accept()?.0,
@@ -126,19 +126,18 @@ fn meet(
     stream.read_exact(&mut theirs)?;
     let peer = parse_introduction(&theirs).context("the far end's introduction is garbled")?;
 
-    let way = if args.ud {
+    let destination = if args.ud {
         let far = loop {
             match host.core.resolve(peer.address)? {
                 Some(far) => break far,
                 None => thread::sleep(NAP),
             }
         };
-        let request = Request::send_to(far.address(peer.qpn, QKEY));
-        (Some(far), request)
+        Some((far, peer.qpn))
     } else {
         host.core.connect_qp(qp, peer)?;
         host.core.wait_connected(qp, PATIENCE)?;
-        (None, Request::send())
+        None
     };
 
     // A client sends as soon as it has our introduction, so that comes last.
@@ -148,7 +147,7 @@ fn meet(
     } else {
         stream.write_all(DONE)?;
     }
-    Ok(way)
+    Ok(destination)
 }
 
 /// `LID:QPN:PSN:GID` in hexadecimal. RoCE has no LID.

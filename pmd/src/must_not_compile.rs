@@ -21,6 +21,9 @@
 //! fn lend(packet: &Packet, _: &Region) -> Vec<u8> {
 //!     packet.to_vec()
 //! }
+//! fn address(host: &pmd::verbs::Host) -> Request<'_> {
+//!     Request::send_to(host.address(1, 1))
+//! }
 //! fn cross_threads(port: pmd::Port) {
 //!     std::thread::spawn(move || drop(port));
 //! }
@@ -60,6 +63,14 @@
 //! ```compile_fail,E0599
 //! fn lend(_: &pmd::Packet, region: &pmd::verbs::Region) -> Vec<u8> {
 //!     region.to_vec()
+//! }
+//! ```
+//!
+//! Keeping a datagram's request longer than its host:
+//!
+//! ```compile_fail,E0515
+//! fn address(host: pmd::verbs::Host) -> pmd::verbs::Request<'static> {
+//!     pmd::verbs::Request::send_to(host.address(1, 1))
 //! }
 //! ```
 //!

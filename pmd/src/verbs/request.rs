@@ -1,11 +1,12 @@
 //! Work requests for a send queue, and why one was not posted.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use bnxt_driver::queues::{self, Operation};
 use bnxt_hsi::wqe::flags;
 
-use super::{Address, Remote};
+use super::{Address, Host, Remote};
 use crate::lane::{Refusal, Refused, rarely};
 use crate::{Error, ErrorKind, Packet};
 
@@ -13,19 +14,23 @@ use crate::{Error, ErrorKind, Packet};
 ///
 /// A request that succeeds has no completion unless it is [`signalled`](Self::signalled). One that
 /// fails always has.
+///
+/// A datagram's request borrows its [`Host`]. The others borrow nothing, and can be `'static`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Request {
+pub struct Request<'a> {
     pub(super) inner: queues::Request,
     pub(super) id: u64,
+    host: PhantomData<&'a Host>,
 }
 
-impl Request {
+impl<'a> Request<'a> {
     #[inline(always)]
     fn new(operation: Operation) -> Self {
         Self {
             inner: queues::Request::new(operation),
             id: 0,
+            host: PhantomData,
         }
     }
 
@@ -37,7 +42,7 @@ impl Request {
 
     /// Sends the data as a datagram.
     #[inline(always)]
-    pub fn send_to(address: Address<'_>) -> Self {
+    pub fn send_to(address: Address<'a>) -> Self {
         Self::new(Operation::Datagram(address.destination))
     }
 

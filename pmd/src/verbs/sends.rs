@@ -64,7 +64,7 @@ impl Sends<'_> {
     ///
     /// The packet then comes back if the request was signalled, and otherwise returns to its pool.
     #[inline(always)]
-    pub fn post(&mut self, request: Request, packet: Packet) -> Result<(), Rejected> {
+    pub fn post(&mut self, request: Request<'_>, packet: Packet) -> Result<(), Rejected> {
         let len = packet.len();
         if let Err(reason) = self.check(&request, len, false) {
             rarely();
@@ -79,7 +79,7 @@ impl Sends<'_> {
 
     /// Posts a request on part of a region. Leave those bytes alone until it has completed.
     #[inline(always)]
-    pub fn post_slice(&mut self, request: Request, slice: Slice<'_>) -> Result<()> {
+    pub fn post_slice(&mut self, request: Request<'_>, slice: Slice<'_>) -> Result<()> {
         self.check(&request, slice.segment.len as usize, false)?;
         self.sender
             .post_registered(&request.inner, request.id, slice.segment)
@@ -91,7 +91,7 @@ impl Sends<'_> {
     /// Posts a request once for each slice, with ids counting up from its own. That is cheaper than
     /// posting them one by one. If it fails, none has been posted.
     #[inline(always)]
-    pub fn post_each(&mut self, request: Request, slices: &[Slice<'_>]) -> Result<()> {
+    pub fn post_each(&mut self, request: Request<'_>, slices: &[Slice<'_>]) -> Result<()> {
         let segments = slices.iter().map(|slice| slice.segment);
         let mut bytes = 0;
         for segment in segments.clone() {
@@ -114,7 +114,7 @@ impl Sends<'_> {
 
     /// Posts a send or a write with a copy of `data`, which spares the card a read of memory.
     #[inline(always)]
-    pub fn post_inline(&mut self, request: Request, data: &[u8]) -> Result<()> {
+    pub fn post_inline(&mut self, request: Request<'_>, data: &[u8]) -> Result<()> {
         self.check(&request, data.len(), true)?;
         self.sender
             .post_inline(&request.inner, request.id, data)
@@ -131,7 +131,7 @@ impl Sends<'_> {
 
     /// Refuses what would make the card fail the whole QP.
     #[inline(always)]
-    fn check(&self, request: &Request, len: usize, inline: bool) -> Result<(), Reason> {
+    fn check(&self, request: &Request<'_>, len: usize, inline: bool) -> Result<(), Reason> {
         let operation = request.inner.operation;
         if matches!(operation, Operation::Datagram(_)) != self.sender.is_datagram() {
             return Err(Reason::WrongService);

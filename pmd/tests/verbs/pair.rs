@@ -60,7 +60,7 @@ impl Pair {
         packet
     }
 
-    pub fn post(&mut self, host: usize, qp: QueuePair, request: Request, bytes: &[u8]) {
+    pub fn post(&mut self, host: usize, qp: QueuePair, request: Request<'_>, bytes: &[u8]) {
         let packet = self.packet(host, bytes);
         self.core(host)
             .sends(qp)

@@ -209,10 +209,16 @@ impl Queue {
         Ok(())
     }
 
+    /// `destination` comes apart from `self`, so that the request borrows no other field.
     #[inline]
-    fn request(&self, sequence: u64, source_offset: usize) -> Request {
+    fn request<'a>(
+        &self,
+        destination: Option<&'a (Host, u32)>,
+        sequence: u64,
+        source_offset: usize,
+    ) -> Request<'a> {
         let slot = || self.target.offset(self.slot(sequence) as u64);
-        match (self.operation, &self.destination) {
+        match (self.operation, destination) {
             (_, Some((host, qpn))) => {
                 Request::send_to(host.address(*qpn, QKEY)).immediate(sequence as u32)
             }
@@ -308,7 +314,9 @@ impl Transport for Queue {
         }
         for sequence in sequences {
             let offset = link.pattern.offset(sequence);
-            let mut request = self.request(sequence, offset).id(sequence);
+            let mut request = self
+                .request(self.destination.as_ref(), sequence, offset)
+                .id(sequence);
             if sequence + 1 >= self.signalled + self.signal_every
                 || (is_last && sequence + 1 == end)
             {
