@@ -12,7 +12,7 @@ use bnxt_diag::Counter;
 use bnxt_driver::{Device, Link};
 use bnxt_vfio::PciFunction;
 
-pub(crate) use paths::{Path, PathState};
+pub(crate) use paths::{Path, PathState, PathsId};
 use publish::Publisher;
 pub(crate) use services::Services;
 use session::Condition;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bnxt_driver::{AhId, Device, Gid, PdId, Route};
@@ -21,6 +21,20 @@ const MAX_REPLY_PATHS: usize = 256;
 /// The most replaced address handles that linger, so that a flapping neighbour cannot either.
 const MAX_LINGERING: usize = 1024;
 
+/// Names one opening of one device, within which alone an address handle's number has a meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PathsId(u64);
+
+impl PathsId {
+    /// That of no device.
+    pub(crate) const NONE: Self = Self(0);
+
+    fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(PathsId::NONE.0 + 1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 /// A lease on the way to a peer. Its address handle stays valid while any clone exists.
 #[derive(Clone, Debug)]
 pub(crate) struct Path(Arc<Lease>);
@@ -29,6 +43,7 @@ pub(crate) struct Path(Arc<Lease>);
 struct Lease {
     route: Route,
     ah: AhId,
+    issuer: PathsId,
     stale: AtomicBool,
 }
 
@@ -38,14 +53,23 @@ impl Path {
         self.0.ah
     }
 
+    /// Where [`ah`](Self::ah) is valid.
+    pub(crate) fn issuer(&self) -> PathsId {
+        self.0.issuer
+    }
+
     /// For an RC QP.
     pub(crate) fn route(&self) -> Route {
         self.0.route
     }
 
-    /// Whether the next hop has moved to another Ethernet address, so that a new path is needed.
+    /// Whether the next hop has moved to another Ethernet address, or the device has closed.
     pub(crate) fn is_stale(&self) -> bool {
         self.0.stale.load(Ordering::Relaxed)
+    }
+
+    fn mark_stale(&self) {
+        self.0.stale.store(true, Ordering::Relaxed);
     }
 
     fn is_leased(&self) -> bool {
@@ -82,12 +106,13 @@ impl Entry {
     /// Takes the path out, marked stale, if it leads to another Ethernet address than `mac`.
     fn retire_unless_at(&mut self, mac: Mac, now: Instant) -> Option<(Path, Instant)> {
         let moved = self.path.take_if(|path| path.route().next_hop != mac)?;
-        moved.0.stale.store(true, Ordering::Relaxed);
+        moved.mark_stale();
         Some((moved, now))
     }
 }
 
 pub(super) struct Paths {
+    pub id: PathsId,
     pub underlay: Underlay,
     pd: PdId,
     gid: Gid,
@@ -102,6 +127,7 @@ impl Paths {
     pub(super) fn new(underlay: Underlay, pd: PdId, gid: Gid, now: Instant) -> Self {
         let (entries, lingering) = Default::default();
         Self {
+            id: PathsId::unique(),
             underlay,
             pd,
             gid,
@@ -151,6 +177,7 @@ impl Paths {
                     entry.path = Some(Path(Arc::new(Lease {
                         route,
                         ah,
+                        issuer: self.id,
                         stale: false.into(),
                     })))
                 }
@@ -226,6 +253,17 @@ impl Paths {
             }
             stays
         });
+    }
+}
+
+/// An application's leases may outlive the device. Those that linger are stale already.
+impl Drop for Paths {
+    fn drop(&mut self) {
+        let paths = self
+            .entries
+            .values()
+            .filter_map(|entry| entry.path.as_ref());
+        paths.for_each(Path::mark_stale);
     }
 }
 

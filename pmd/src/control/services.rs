@@ -11,7 +11,7 @@ use bnxt_underlay::Underlay;
 
 use super::management::Management;
 use super::paths::{Demand, Paths};
-use super::{Owner, PathState, TURN_BUDGET};
+use super::{Owner, PathState, PathsId, TURN_BUDGET};
 use crate::event::Events;
 use crate::hook::Hook;
 use crate::{Error, Event, NicBuilder, Result};
@@ -90,6 +90,11 @@ impl Services {
     pub(crate) fn path(&mut self, peer: IpAddr) -> PathState {
         self.paths
             .get(peer, Demand::Wanted, &mut self.device, self.now)
+    }
+
+    /// The issuer of every [`path`](Self::path).
+    pub(crate) fn paths_id(&self) -> PathsId {
+        self.paths.id
     }
 
     pub(super) fn begin_turn(&mut self) -> bool {

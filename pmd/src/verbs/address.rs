@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use bnxt_driver::queues::Destination;
 
-use crate::control::Path;
+use crate::control::{Path, PathsId};
 
 /// What one end of a connection must tell the other, when they connect by hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +35,7 @@ impl Endpoint {
 /// The way to a host, for datagrams. It stays usable while any clone exists.
 ///
 /// It is for the cores of the [`Nic`](crate::Nic) that resolved it, until that is reopened. On any
-/// other, a datagram fails its queue pair or goes to the wrong host.
+/// other, posting a datagram to it fails with [`InvalidInput`](crate::ErrorKind::InvalidInput).
 #[derive(Clone, Debug)]
 pub struct Host(pub(super) Path);
 
@@ -45,7 +45,8 @@ impl Host {
         self.0.route().destination
     }
 
-    /// Whether the host has moved to another Ethernet address, and must be resolved again.
+    /// Whether it must be resolved again: the host has moved to another Ethernet address, or the
+    /// NIC has been closed or reopened.
     #[inline]
     pub fn is_stale(&self) -> bool {
         self.0.is_stale()
@@ -61,6 +62,7 @@ impl Host {
         };
         Address {
             destination,
+            issuer: self.0.issuer(),
             host: std::marker::PhantomData,
         }
     }
@@ -70,5 +72,6 @@ impl Host {
 #[derive(Clone, Copy, Debug)]
 pub struct Address<'host> {
     pub(super) destination: Destination,
+    pub(super) issuer: PathsId,
     host: std::marker::PhantomData<&'host Host>,
 }

@@ -28,6 +28,7 @@ pub(crate) struct Verbs {
 pub(super) struct Local {
     pub notices: Arc<ArrayQueue<Notice>>,
     pub traffic: Traffic,
+    pub paths: crate::control::PathsId,
 }
 
 /// What the probe has not been told yet.

@@ -7,6 +7,7 @@ use bnxt_driver::queues::{self, Operation};
 use bnxt_hsi::wqe::flags;
 
 use super::{Address, Host, Remote};
+use crate::control::PathsId;
 use crate::lane::{Refusal, Refused, rarely};
 use crate::{Error, ErrorKind, Packet};
 
@@ -21,6 +22,8 @@ use crate::{Error, ErrorKind, Packet};
 pub struct Request<'a> {
     pub(super) inner: queues::Request,
     pub(super) id: u64,
+    /// Of a datagram's address handle.
+    pub(super) issuer: PathsId,
     host: PhantomData<&'a Host>,
 }
 
@@ -30,6 +33,7 @@ impl<'a> Request<'a> {
         Self {
             inner: queues::Request::new(operation),
             id: 0,
+            issuer: PathsId::NONE,
             host: PhantomData,
         }
     }
@@ -43,7 +47,10 @@ impl<'a> Request<'a> {
     /// Sends the data as a datagram.
     #[inline(always)]
     pub fn send_to(address: Address<'a>) -> Self {
-        Self::new(Operation::Datagram(address.destination))
+        Self {
+            issuer: address.issuer,
+            ..Self::new(Operation::Datagram(address.destination))
+        }
     }
 
     /// Writes the data to the peer's memory.
@@ -122,6 +129,7 @@ impl<'a> Request<'a> {
 pub(super) enum Reason {
     Refused(Refusal),
     WrongService,
+    ForeignHost,
     OverMtu,
     AtomicLength,
     CannotCarry,
@@ -146,6 +154,9 @@ impl From<Reason> for Error {
                 }
                 Reason::WrongService => {
                     "posting: a datagram QP takes only `Request::send_to`, and a reliable one takes all but that"
+                }
+                Reason::ForeignHost => {
+                    "posting: the datagram's `Host` was resolved on another NIC, or before this one was reopened. Call `Core::resolve` again"
                 }
                 Reason::OverMtu => {
                     "posting: a datagram cannot be longer than the path MTU, which `Core::endpoint` gives"

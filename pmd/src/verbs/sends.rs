@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bnxt_driver::queues::Operation;
 
-use super::poll::Traffic;
+use super::poll::Local;
 use super::request::Reason;
 use super::{QueuePair, Rejected, Request, Slice};
 use crate::lane::{Sender, rarely};
@@ -19,7 +19,8 @@ pub struct Sends<'core> {
     sender: Sender<'core>,
     pools: &'core Rc<Pools>,
     path_mtu: usize,
-    traffic: &'core mut Traffic,
+    /// Borrowed whole, so that only a datagram pays for loading `paths`.
+    local: &'core mut Local,
 }
 
 impl Core {
@@ -35,7 +36,7 @@ impl Core {
             sender,
             pools: &self.pools,
             path_mtu: verbs.path_mtu,
-            traffic: &mut verbs.local.traffic,
+            local: &mut verbs.local,
         })
     }
 }
@@ -98,11 +99,13 @@ impl Sends<'_> {
             self.check(&request, segment.len as usize, false)?;
             bytes += u64::from(segment.len);
         }
+        // The loop may not be inlined, and must not make the rest of the request be stored.
+        let Request { inner, id, .. } = request;
         self.sender
-            .post_all(&request.inner, request.id, segments)
+            .post_all(&inner, id, segments)
             .map_err(Reason::Refused)?;
-        self.traffic.sent += slices.len() as u64;
-        self.traffic.sent_bytes += bytes;
+        self.local.traffic.sent += slices.len() as u64;
+        self.local.traffic.sent_bytes += bytes;
         Ok(())
     }
 
@@ -125,11 +128,11 @@ impl Sends<'_> {
 
     #[inline(always)]
     fn count(&mut self, bytes: usize) {
-        self.traffic.sent += 1;
-        self.traffic.sent_bytes += bytes as u64;
+        self.local.traffic.sent += 1;
+        self.local.traffic.sent_bytes += bytes as u64;
     }
 
-    /// Refuses what would make the card fail the whole QP.
+    /// Refuses what would make the card fail the whole QP, or send to the wrong host.
     #[inline(always)]
     fn check(&self, request: &Request<'_>, len: usize, inline: bool) -> Result<(), Reason> {
         let operation = request.inner.operation;
@@ -137,6 +140,9 @@ impl Sends<'_> {
             return Err(Reason::WrongService);
         }
         match operation {
+            Operation::Datagram(_) if request.issuer != self.local.paths => {
+                Err(Reason::ForeignHost)
+            }
             Operation::Datagram(_) if len > self.path_mtu => Err(Reason::OverMtu),
             Operation::Datagram(_) | Operation::Send | Operation::Write(_) => Ok(()),
             _ if inline || request.inner.immediate.is_some() => Err(Reason::CannotCarry),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pmd::verbs::{Completion, Host, QpOptions, Request};
+use pmd::verbs::{Access, Completion, Host, QpOptions, Request};
 use pmd::{Cidr, ErrorKind};
 
 use crate::pair::{A, B, Pair, on_both_chips, on_both_chips_with, pattern};
@@ -100,5 +100,48 @@ fn row_s9_a_host_that_does_not_answer_fails_resolving_and_connecting() {
             resolve(pair, peer.address).unwrap_err().kind(),
             ErrorKind::TimedOut
         );
+    });
+}
+
+/// Tries each way of posting a datagram from `sender` to `host`.
+fn assert_refused(pair: &mut Pair, sender: usize, host: &Host) {
+    let packet = pair.packet(sender, b"x");
+    let core = pair.core(sender);
+    let qp = core.create_qp(QpOptions::datagram(QKEY)).unwrap();
+    let region = core.register(1, Access::NONE).unwrap();
+    let slice = || region.slice(0, 1).unwrap();
+    let request = Request::send_to(host.address(core.endpoint(qp).unwrap().qpn, QKEY));
+    let mut sends = core.sends(qp).unwrap();
+    for outcome in [
+        sends.post(request, packet).map_err(pmd::Error::from),
+        sends.post_inline(request, b"x"),
+        sends.post_slice(request, slice()),
+        sends.post_each(request, &[slice()]),
+    ] {
+        let error = outcome.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("Core::resolve"), "{error}");
+    }
+    drop(sends);
+    pair.assert_at_rest(sender);
+}
+
+#[test]
+fn a_host_is_refused_on_another_nic() {
+    on_both_chips(|pair| {
+        let host = resolve(pair, bnxt_rig::underlay(B)).unwrap();
+        assert_refused(pair, B, &host);
+        assert!(!host.is_stale());
+    });
+}
+
+#[test]
+fn a_host_is_stale_and_refused_after_a_reopen_and_can_be_resolved_again() {
+    on_both_chips(|pair| {
+        let host = resolve(pair, bnxt_rig::underlay(B)).unwrap();
+        pair.net[A].reopen().unwrap();
+        assert!(host.is_stale());
+        assert_refused(pair, A, &host);
+        exchange(pair);
     });
 }

@@ -80,6 +80,7 @@ impl Agent {
             local: Local {
                 notices: Arc::clone(&notices),
                 traffic: Default::default(),
+                paths: services.paths_id(),
             },
             path_mtu,
         });
