@@ -15,9 +15,11 @@ const MAX_UNREAD: usize = 256;
 #[non_exhaustive]
 pub enum Event {
     /// The Ethernet link came up.
-    LinkUp,
+    #[non_exhaustive]
+    LinkUp {},
     /// The Ethernet link went down. Traffic resumes by itself when it is back.
-    LinkDown,
+    #[non_exhaustive]
+    LinkDown {},
     /// A peer's underlay address, or the gateway to it, does not answer. It is still asked.
     #[non_exhaustive]
     PeerUnreachable {
@@ -27,7 +29,11 @@ pub enum Event {
         error: Error,
     },
     /// The device failed, was reset or is gone: call [`Nic::reopen`](crate::Nic::reopen).
-    DeviceLost(Error),
+    #[non_exhaustive]
+    DeviceLost {
+        /// What happened to it.
+        error: Error,
+    },
 }
 
 /// Unread events. It outlives a reopened device.

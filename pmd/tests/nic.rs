@@ -141,7 +141,7 @@ fn row_20_a_lost_device_is_an_event_and_can_be_reopened() {
             ErrorKind::DeviceLost
         );
         let mut events = std::iter::from_fn(|| host.nic.event());
-        assert!(events.any(|event| matches!(event, Event::DeviceLost(_))));
+        assert!(events.any(|event| matches!(event, Event::DeviceLost { .. })));
         assert_eq!(host.hub.status().state, State::Failed);
 
         host.reopen().unwrap();

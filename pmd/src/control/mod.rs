@@ -173,9 +173,9 @@ impl Control {
             tracing::warn!("the Ethernet link is down; check the cable and the switch port");
         }
         self.condition.owner.events.push(if link.up {
-            Event::LinkUp
+            Event::LinkUp {}
         } else {
-            Event::LinkDown
+            Event::LinkDown {}
         });
     }
 

@@ -64,7 +64,9 @@ impl Condition {
             status.state = State::Failed;
             status.reason = Some(reason);
         });
-        self.owner.events.push(Event::DeviceLost(error.clone()));
+        self.owner.events.push(Event::DeviceLost {
+            error: error.clone(),
+        });
         self.ended.get_or_init(|| error);
     }
 }

@@ -264,7 +264,10 @@ fn row_16_traffic_resumes_after_a_link_flap() {
         assert!(reaches(&mut net, 0, 1, seconds(4)) && reaches(&mut net, 1, 0, seconds(4)));
         let events: Vec<_> = std::iter::from_fn(|| net[0].nic.event()).collect();
         assert!(
-            matches!(events[..], [Event::LinkDown, .., Event::LinkUp]),
+            matches!(
+                events[..],
+                [Event::LinkDown { .. }, .., Event::LinkUp { .. }]
+            ),
             "{events:?}"
         );
         assert_buffers_are_back(&mut net);
