@@ -43,7 +43,7 @@ pub struct TwoHosts {
 
 impl TwoHosts {
     pub fn connect(options: QpOptions) -> Result<Self> {
-        let mut client = Host::open("192.0.2.1/24", options)?;
+        let mut client = Host::open("192.0.2.1/24", options.clone())?;
         let mut server = Host::open("192.0.2.2/24", options)?;
         client
             .core

@@ -24,7 +24,7 @@ impl Net {
         }
         let mut connected = 0;
         let both_connected = self.run_until(Duration::from_secs(5), |net| {
-            for (host, _) in ends {
+            for (host, ..) in [first, second] {
                 let count = |completion| match completion {
                     Completion::Connected { .. } => connected += 1,
                     other => panic!("host {host} got {other:?} while connecting"),

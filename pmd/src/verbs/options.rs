@@ -48,7 +48,7 @@ impl BitOr for Access {
 }
 
 /// The settings of a queue pair.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct QpOptions {
     /// None for a reliable connection.

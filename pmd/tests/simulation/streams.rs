@@ -48,7 +48,7 @@ impl Stream {
         let (sender, receiver) = (sender.core(), receiver.core());
         let region = receiver.register(LONGEST, access).ok()?;
         let qps = (
-            sender.create_qp(options).ok(),
+            sender.create_qp(options.clone()).ok(),
             receiver.create_qp(options.remote_access(access)).ok(),
         );
         let mut join = || {

@@ -148,11 +148,11 @@ fn flushed_buffers_are_held_until_firmware_has_stopped_the_qp() {
 fn row_17_a_cq_overrun_fails_its_qps_and_frees_their_buffers() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(8).unwrap();
-        let options = QpOptions::reliable();
+        let options = QpOptions::reliable;
         let [a, _] = pair
             .net
-            .connect([(A, options), (B, options.shared_receives(queue))]);
-        let [_, bystander] = pair.connect(options);
+            .connect([(A, options()), (B, options().shared_receives(queue))]);
+        let [_, bystander] = pair.connect(options());
         pair.core(B).shared_receives(queue).unwrap().fill(8, 64);
         pair.fill(B, bystander, 3, 64);
         pair.net[B]

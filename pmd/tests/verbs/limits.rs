@@ -9,17 +9,17 @@ use crate::pair::{A, B, on_both_chips, on_both_chips_with};
 fn row_s10_a_size_above_a_limit_names_the_field_the_value_and_the_limit() {
     on_both_chips(|pair| {
         let inline_limit = if pair.chip == "p5" { "96" } else { "208" };
-        let options = QpOptions::reliable();
+        let options = QpOptions::reliable;
         for (options, words) in [
-            (options.inline(209), ["inline size", "209", inline_limit]),
-            (options.send_depth(9000), ["depth", "9128", "8192"]),
-            (options.send_depth(0), ["send queue depth", "0", "1 to"]),
+            (options().inline(209), ["inline size", "209", inline_limit]),
+            (options().send_depth(9000), ["depth", "9128", "8192"]),
+            (options().send_depth(0), ["send queue depth", "0", "1 to"]),
             (
-                options.receive_depth(0),
+                options().receive_depth(0),
                 ["receive queue depth", "0", "1 to"],
             ),
-            (options.mtu(8192), ["MTU", "8192", "4096"]),
-            (options.retries(8), ["retries", "8", "7"]),
+            (options().mtu(8192), ["MTU", "8192", "4096"]),
+            (options().retries(8), ["retries", "8", "7"]),
         ] {
             let message = pair.core(A).create_qp(options).unwrap_err().to_string();
             assert!(words.iter().all(|word| message.contains(word)), "{message}");
@@ -35,9 +35,9 @@ fn closed_qps_give_their_places_back_and_their_names_stay_dead() {
             let options = QpOptions::datagram(1).send_depth(8).receive_depth(8);
             let mut closed = Vec::new();
             for _ in 0..5 {
-                let qp = pair.core(A).create_qp(options).unwrap();
+                let qp = pair.core(A).create_qp(options.clone()).unwrap();
                 assert_eq!(
-                    pair.core(A).create_qp(options).unwrap_err().kind(),
+                    pair.core(A).create_qp(options.clone()).unwrap_err().kind(),
                     ErrorKind::Exhausted
                 );
                 assert!(closed.iter().all(|&old| pair.core(A).sends(old).is_err()));

@@ -207,10 +207,10 @@ fn row_01_lost_packets_are_resent_from_the_tables_that_we_fill() {
 fn connections_share_a_receive_queue_until_it_is_closed() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(3).unwrap();
-        let options = QpOptions::reliable();
+        let options = QpOptions::reliable;
         let connections = [(); 2].map(|()| {
             pair.net
-                .connect([(A, options), (B, options.shared_receives(queue))])
+                .connect([(A, options()), (B, options().shared_receives(queue))])
         });
         for round in 0..20 {
             let [a, b] = connections[round % 2];

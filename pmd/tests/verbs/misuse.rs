@@ -24,10 +24,10 @@ fn panic_in_poll(pair: &mut Pair, host: usize) {
 fn a_panic_over_a_message_does_not_hand_out_the_next_buffer_early() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(4).unwrap();
-        let options = QpOptions::reliable();
+        let options = QpOptions::reliable;
         let [a, _] = pair
             .net
-            .connect([(A, options), (B, options.shared_receives(queue))]);
+            .connect([(A, options()), (B, options().shared_receives(queue))]);
         let refill = |pair: &mut Pair| pair.core(B).shared_receives(queue).unwrap().fill(1, 8);
         assert_eq!(refill(pair), 1);
         pair.post(A, a, Request::send(), b"first");
@@ -95,10 +95,10 @@ fn a_region_of_another_nic_is_not_taken_for_ours() {
 fn a_qp_that_firmware_will_not_stop_keeps_its_shared_buffers_out_of_use() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(4).unwrap();
-        let options = QpOptions::reliable();
+        let options = QpOptions::reliable;
         let [_, b] = pair
             .net
-            .connect([(A, options), (B, options.shared_receives(queue))]);
+            .connect([(A, options()), (B, options().shared_receives(queue))]);
         let buffer = pair.packet(B, b"");
         pair.core(B)
             .shared_receives(queue)
@@ -115,7 +115,7 @@ fn a_qp_that_firmware_will_not_stop_keeps_its_shared_buffers_out_of_use() {
         assert!(refusal.to_string().contains("may still write"), "{refusal}");
 
         // The loss of a CQ shuts every lane, though the card goes on.
-        let [other, _] = pair.net.connect([(B, options), (A, options)]);
+        let [other, _] = pair.net.connect([(B, options()), (A, options())]);
         let overrun = RdmaFault::CqOverrun { qpn: None };
         pair.net[B].card.inject(Fault::Rdma(overrun));
         pair.post(B, other, Request::read(Remote::new(0, 0)), b"x");

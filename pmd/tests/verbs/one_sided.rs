@@ -90,7 +90,7 @@ fn row_15_a_write_needs_the_right_on_both_region_and_connection_and_must_fit() {
         let open = QpOptions::reliable().remote_access(Access::WRITE);
         for (options, access, offset) in [
             (QpOptions::reliable(), Access::WRITE, 0),
-            (open, Access::READ, 0),
+            (open.clone(), Access::READ, 0),
             (open, Access::WRITE, 60),
         ] {
             let [a, _] = pair.connect(options);

@@ -51,7 +51,7 @@ impl Pair {
     }
 
     pub fn connect(&mut self, options: QpOptions) -> [QueuePair; 2] {
-        self.net.connect([(A, options), (B, options)])
+        self.net.connect([(A, options.clone()), (B, options)])
     }
 
     pub fn packet(&mut self, host: usize, bytes: &[u8]) -> Packet {

@@ -198,7 +198,7 @@ fn row_06_the_psn_wraps_inside_a_message_under_loss() {
             .remote_access(Access::WRITE);
         // A QP draws its first PSN at random, so draw until one is near the end.
         let (a, near) = loop {
-            let qp = pair.core(A).create_qp(options).unwrap();
+            let qp = pair.core(A).create_qp(options.clone()).unwrap();
             let endpoint = pair.core(A).endpoint(qp).unwrap();
             if PSNS - endpoint.psn < NEAR {
                 break (qp, endpoint);

@@ -193,9 +193,9 @@ impl CoreAgent {
             mtu,
         );
         let qp = Qp {
+            connectable: options.is_reliable(),
             options,
             local,
-            connectable: options.is_reliable(),
             path: None,
             connection: None,
         };
@@ -304,7 +304,7 @@ impl CoreAgent {
         path: Path,
     ) -> Result<()> {
         let qp = self.qp(handle)?;
-        let Qp { options, local, .. } = *qp;
+        let Qp { options, local, .. } = &*qp;
         let receiving = ReceiveSettings {
             route: path.route(),
             peer_qpn: peer.qpn,
