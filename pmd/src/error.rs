@@ -26,6 +26,8 @@ pub enum ErrorKind {
     TimedOut,
     /// The peer refused, or the connection is over.
     Connection,
+    /// The application's own failure, from [`Error::other`].
+    Other,
 }
 
 /// A failure. Its message names the step, the values, the reason and the remedy.
@@ -37,6 +39,13 @@ pub struct Error {
 }
 
 impl Error {
+    /// An application's own failure, to return from the body of [`Nic::run`](crate::Nic::run).
+    ///
+    /// Its kind is [`Other`](ErrorKind::Other), and it prints as `reason` does.
+    pub fn other(reason: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Other, reason.to_string())
+    }
+
     /// A fixed message allocates nothing, so a polling core may make one.
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
         Self {

@@ -165,7 +165,9 @@ impl Nic {
     /// Calls `body` on a thread of its own for each core, and returns when all have returned.
     ///
     /// The results are in the order of the cores. If one fails or panics, [`Core::running`] turns
-    /// false for the others, and that error or panic comes out here.
+    /// false for the others, and that error or panic comes out here. Of several errors it is the
+    /// lowest core's that is not [`Closed`](ErrorKind::Closed), if there is one.
+    /// [`Error::other`] makes an error of the application's own.
     pub fn run<T: Send>(&self, body: impl Fn(&mut Core) -> Result<T> + Sync) -> Result<Vec<T>> {
         let run_core = |port: Port| {
             let halt = port.halt_on_drop();
@@ -191,9 +193,14 @@ impl Nic {
                 halt.cancel();
             }
             let joined = threads.into_iter().map(|thread| thread.join());
-            let results: Vec<_> = joined
+            let results: Vec<Result<T>> = joined
                 .map(|end| end.unwrap_or_else(|p| panic::resume_unwind(p)))
                 .collect();
+            // `Closed` says only that the end has come, and must not hide why.
+            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+            if let Some(cause) = errors.find(|error| error.kind() != ErrorKind::Closed) {
+                return Err(cause.clone());
+            }
             results.into_iter().collect()
         })
     }

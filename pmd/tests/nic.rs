@@ -82,6 +82,37 @@ fn a_core_that_fails_or_panics_ends_the_others() {
 }
 
 #[test]
+fn an_applications_own_error_is_not_hidden_by_a_closed_core() {
+    let gone = unplugged().open().unwrap();
+    let mut orphan = gone.ports().unwrap().remove(0).start().unwrap();
+    drop(gone);
+    let closed = orphan.poll().unwrap_err();
+
+    let last_core_fails_with = |error: pmd::Error| {
+        let nic = on_threads();
+        let last = nic.core_count() - 1;
+        nic.run::<()>(|core| {
+            Err(if core.index() == last {
+                &error
+            } else {
+                &closed
+            }
+            .clone())
+        })
+        .unwrap_err()
+    };
+    let error = last_core_fails_with(pmd::Error::other("the disk is full"));
+    assert_eq!(
+        (error.kind(), &*error.to_string()),
+        (ErrorKind::Other, "the disk is full")
+    );
+    assert_eq!(
+        last_core_fails_with(closed.clone()).kind(),
+        ErrorKind::Closed
+    );
+}
+
+#[test]
 fn row_22_a_core_and_its_packets_may_outlive_the_nic() {
     let link = Ipoib::new("198.51.100.1/24".parse().unwrap());
     let nic = unplugged().ipoib(link).large_buffers(8).open().unwrap();
