@@ -128,7 +128,13 @@ impl Monitor {
     }
 
     fn watch(&self, target: &Target) -> Result<Group> {
-        self.0.watch(target).map(Group).map_err(Error::host)
+        self.0
+            .watch(target)
+            .map(Group)
+            .map_err(|error| match error {
+                perfmon::Error::NoCpus => Error::invalid(error.to_string()),
+                _ => Error::host(error),
+            })
     }
 }
 
