@@ -71,6 +71,23 @@ pub use packet::Packet;
 
 pub use crate::core::{Core, Port};
 
+/// Users rely on these traits, and a private field could take one away unnoticed.
+const _: () = {
+    const fn is_send<T: Send>() {}
+    const fn is_send_and_sync<T: Send + Sync>() {}
+
+    is_send_and_sync::<Nic>();
+    is_send_and_sync::<NicBuilder>();
+    is_send_and_sync::<Stopper>();
+    is_send_and_sync::<Error>();
+    is_send_and_sync::<Event>();
+    is_send_and_sync::<verbs::Host>();
+    is_send_and_sync::<cache::Monitor>();
+    is_send_and_sync::<cache::Group>();
+    is_send_and_sync::<cache::Sampler>();
+    is_send::<verbs::Region>();
+};
+
 /// Keeps the manual's programs working.
 #[cfg(all(doctest, feature = "sim"))]
 #[doc = include_str!("../../README.md")]
