@@ -108,12 +108,14 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<bnxt_dma::Error> for Error {
     fn from(error: bnxt_dma::Error) -> Self {
         Self::host(error)
     }
 }
 
+#[doc(hidden)]
 impl From<bnxt_driver::Error> for Error {
     fn from(error: bnxt_driver::Error) -> Self {
         use bnxt_driver::Error as Driver;
