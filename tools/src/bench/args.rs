@@ -136,7 +136,7 @@ pub(super) struct Network {
     #[arg(short, long, value_name = "BYTES", value_parser = parse_path_mtu)]
     pub mtu: Option<u16>,
 
-    /// The CPU to poll on; without -d, the server's and the client's [default: the last allowed]
+    /// The CPU to poll on; without -d, the server's and the client's [default: its own choice]
     #[arg(long, value_name = "CPU[,CPU]", value_delimiter = ',')]
     pub cores: Vec<usize>,
 

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     pub tun: Option<String>,
 
-    /// The CPUs to poll on, such as 2,4-5 [default: one core; on a card, the last allowed CPU]
+    /// The CPUs to poll on, such as 2,4-5 [default: one core; on a card, a CPU that pmd chooses]
     #[arg(long, value_name = "LIST")]
     pub cores: Option<String>,
 
