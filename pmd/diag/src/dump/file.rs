@@ -31,7 +31,7 @@ const RETRY_PERIOD: Duration = Duration::from_secs(5);
 const REMEDY: &str = "choose a --state-dir that this user can write to and that has room";
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+pub(super) struct Header {
     format: String,
     version: u32,
 }
@@ -39,7 +39,7 @@ struct Header {
 /// A line after the header.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line<R> {
+pub(super) enum Line<R> {
     /// This many records are missing here.
     Overwritten(u64),
     #[serde(untagged)]

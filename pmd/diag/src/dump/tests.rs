@@ -2,9 +2,10 @@ use std::fs;
 use std::path::Path;
 
 use proptest::prelude::*;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::file::Store;
+use super::file::{Header, Line, Store};
 use super::*;
 use crate::{CompletionStatus, Error, Hub};
 
@@ -87,17 +88,43 @@ fn a_version_1_file_stays_readable() {
     assert_eq!(stored.dump.memory_regions[0].size, 65536);
 }
 
+/// Whether `new` has all that `old` has. Only objects may have grown.
+fn contains(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => old
+            .iter()
+            .all(|(key, old)| new.get(key).is_some_and(|new| contains(new, old))),
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| contains(new, old))
+        }
+        _ => new == old,
+    }
+}
+
+/// Reading alone would miss a renamed field, which silently takes its default.
+#[test]
+fn each_version_1_line_is_written_again_with_all_that_it_had() {
+    for (number, line) in VERSION_1.lines().enumerate() {
+        let again = match number {
+            0 => json!(serde_json::from_str::<Header>(line).unwrap()),
+            _ => json!(serde_json::from_str::<Line<Record>>(line).unwrap()),
+        };
+        let original = serde_json::from_str(line).unwrap();
+        assert!(contains(&again, &original), "{line}\nbecame\n{again}");
+    }
+}
+
 #[test]
 fn a_torn_last_record_is_skipped_and_the_next_run_carries_on() {
     let last_line = VERSION_1.trim_end().rfind('\n').unwrap() + 1;
     for cut in [last_line + 1, last_line + 40, VERSION_1.len() - 2] {
         let directory = directory_with(&VERSION_1[..cut]);
         let stored = read_file(directory.path()).unwrap();
-        assert_eq!((qpns(&stored.dump), stored.damaged), (vec![18], 1));
+        assert_eq!((qpns(&stored.dump), stored.damaged), (vec![18, 19], 1));
 
         run_and_record(directory.path(), 99);
         let stored = read_file(directory.path()).unwrap();
-        assert_eq!((qpns(&stored.dump), stored.damaged), (vec![18, 99], 0));
+        assert_eq!((qpns(&stored.dump), stored.damaged), (vec![18, 19, 99], 0));
     }
 }
 
@@ -158,7 +185,7 @@ proptest! {
         if line > 0 {
             let dump = stored.unwrap().dump;
             prop_assert!(line != 1 || dump.memory_regions.len() == 1);
-            prop_assert!(line != 3 || qpns(&dump) == [18]);
+            prop_assert!(line != 4 || qpns(&dump) == [18, 19]);
         }
     }
 }
