@@ -3,9 +3,10 @@
 mod processes;
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::os::unix::net::UnixStream;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Stdio;
+use std::thread;
 
 use nix::sys::signal::Signal;
 use pcap_file::DataLink;
@@ -276,5 +277,50 @@ fn instances_are_listed_when_there_is_a_choice_and_a_closed_pipe_is_no_error() {
     assert!(
         output.status.success() && output.stderr.is_empty(),
         "{output:?}"
+    );
+}
+
+/// What a later release might say.
+fn newer_answer(request: &Value) -> Value {
+    match request["request"].as_str().unwrap() {
+        "status" => json!({"state": "draining", "pid": 7, "new_field": 1}),
+        "neighbours" => json!([{"layer": "tunnel", "address": "192.0.2.2", "state": "reachable"}]),
+        "dump_level" => json!("verbose"),
+        "dump" => {
+            let records = json!([{"cq": {"id": 1}}, {"qp": {"qpn": 18, "status": "new_err"}}]);
+            json!({"records": records, "overwritten": 0, "next": 2, "end": 2})
+        }
+        other => panic!("unexpected request {other}"),
+    }
+}
+
+#[test]
+fn what_only_a_newer_program_knows_is_shown_as_unknown() {
+    let sandbox = Sandbox::new();
+    let listener = UnixListener::bind(sandbox.path("newer.sock")).unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().map(Result::unwrap) {
+            for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+                let answer = newer_answer(&serde_json::from_str(&line).unwrap());
+                writeln!(&stream, "{}", json!({"version": 1, "ok": answer})).unwrap();
+            }
+        }
+    });
+    let ask = |command| sandbox.run(CTL, &format!("--control newer.sock {command}"));
+
+    let status = ask("status --json").json();
+    assert_eq!(
+        (&status["state"], &status["pid"]),
+        (&json!("unknown"), &json!(7))
+    );
+    assert_contains(&ask("neigh").text(), &["unknown", "192.0.2.2"]);
+    let dump = ask("dump qp-errors --json").json();
+    assert_eq!(
+        (&dump["unknown"], &dump["entries"][0]["status"]),
+        (&json!(1), &json!("unknown"))
+    );
+    assert_contains(
+        &ask("dump qp-errors").text(),
+        &["failed with unknown", "newer pmd-ctl can show: 1."],
     );
 }

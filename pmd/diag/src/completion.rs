@@ -78,6 +78,10 @@ macro_rules! statuses {
             #[serde(rename = "success")]
             Success = 0,
             $(#[doc = $cause] #[serde(rename = $name)] $variant = $code,)*
+            /// An error that only a newer program can name. It comes from reading JSON alone, and
+            /// its number is no verbs code.
+            #[serde(rename = "unknown", other)]
+            Unknown,
         }
 
         impl CompletionStatus {
@@ -95,6 +99,7 @@ macro_rules! statuses {
                 match self {
                     Self::Success => "success",
                     $(Self::$variant => $name,)*
+                    Self::Unknown => "unknown",
                 }
             }
 
@@ -103,6 +108,7 @@ macro_rules! statuses {
                 match self {
                     Self::Success => "The QP was closed without an error.",
                     $(Self::$variant => $cause,)*
+                    Self::Unknown => "A newer program gave a status that this one does not know.",
                 }
             }
 
@@ -111,6 +117,7 @@ macro_rules! statuses {
                 match self {
                     Self::Success => "None is needed.",
                     $(Self::$variant => $remedy,)*
+                    Self::Unknown => "Use a pmd-ctl that is as new as that program.",
                 }
             }
         }

@@ -19,6 +19,9 @@ pub enum State {
     Failed,
     /// The device is closed.
     Stopped,
+    /// A state that only a newer program knows. No instance is ever put in it.
+    #[serde(other)]
+    Unknown,
 }
 
 impl State {
@@ -30,6 +33,7 @@ impl State {
             Self::LinkDown => "link_down",
             Self::Failed => "failed",
             Self::Stopped => "stopped",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -83,6 +87,20 @@ pub enum Layer {
     Ipoib,
     /// The Ethernet that carries RoCE.
     Underlay,
+    /// A link that only a newer program knows.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Layer {
+    /// The name that scripts see.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Ipoib => "ipoib",
+            Self::Underlay => "underlay",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 /// One line of `pmd-ctl neigh`.

@@ -80,8 +80,13 @@ fn qp_errors(common: &Common, query: &Query) -> Result<()> {
         Some(directory) => dump::read_file(directory)?,
         None => {
             let mut client = common.connect()?;
-            if client.dump_level(None)? == DumpLevel::None {
-                note("Nothing new is being recorded; `pmd-ctl dump level err` starts again.");
+            match client.dump_level(None) {
+                Ok(DumpLevel::None) => {
+                    note("Nothing new is being recorded; `pmd-ctl dump level err` starts again.");
+                }
+                // A newer program's level must not keep its records from being shown.
+                Ok(_) | Err(bnxt_diag::Error::BadAnswer { .. }) => {}
+                Err(error) => return Err(error.into()),
             }
             Stored {
                 dump: client.dump()?,

@@ -185,5 +185,11 @@ fn summary(dump: &Dump) -> String {
     if dump.overwritten > 0 {
         text += &format!("\nOlder records overwritten: {}.", dump.overwritten);
     }
+    if dump.unknown > 0 {
+        text += &format!(
+            "\nRecords that only a newer pmd-ctl can show: {}.",
+            dump.unknown
+        );
+    }
     text
 }

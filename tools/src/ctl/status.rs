@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use bnxt_diag::{Layer, Status};
+use bnxt_diag::Status;
 use serde_json::json;
 
 use super::Common;
@@ -92,11 +92,7 @@ pub(super) fn neighbours(common: &Common) -> Result<()> {
     ]];
     rows.extend(neighbours.into_iter().map(|neighbour| {
         row![
-            if neighbour.layer == Layer::Ipoib {
-                "ipoib"
-            } else {
-                "underlay"
-            },
+            neighbour.layer.name(),
             neighbour.address,
             neighbour.state,
             or_dash(neighbour.transport),

@@ -12,7 +12,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use serde::de::DeserializeOwned;
 
 use super::protocol::{CaptureBatch, DumpPage, Request, Response, TraceBatch, Versioned};
-use crate::dump::{Dump, Record};
+use crate::dump::{AnyRecord, Dump};
 use crate::{DumpLevel, Error, Neighbour, PingOutcome, Stats, Status, TraceClasses};
 
 /// How long to wait for the server at each step.
@@ -112,7 +112,7 @@ impl Client {
         let mut dump = Dump::default();
         let (mut from, mut stop) = (0, u64::MAX);
         while from < stop {
-            let mut page: DumpPage<Record> = self.ask(Request::Dump { from })?;
+            let mut page: DumpPage<AnyRecord> = self.ask(Request::Dump { from })?;
             stop = stop.min(page.end);
             let overwritten = page.overwritten.min(stop.saturating_sub(from));
             page.records
@@ -121,7 +121,7 @@ impl Client {
             if page.records.is_empty() {
                 break;
             }
-            dump.extend(page.records);
+            page.records.into_iter().for_each(|record| dump.add(record));
             from = page.next;
         }
         Ok(dump)

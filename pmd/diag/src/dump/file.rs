@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dump, Record};
+use super::{AnyRecord, Dump};
 use crate::encoding::json_line;
 use crate::lock::{Lock, create_directory, private_file, with_suffix};
 use crate::worker::{Stop, Worker};
@@ -63,7 +63,7 @@ pub fn read_file(state_dir: &Path) -> Result<Stored, Error> {
     let mut stored = Stored::default();
     for line in body(&path, &bytes)? {
         match serde_json::from_slice(line) {
-            Ok(Line::<Record>::Record(record)) => stored.dump.extend([record]),
+            Ok(Line::<AnyRecord>::Record(record)) => stored.dump.add(record),
             Ok(Line::Overwritten(count)) => {
                 stored.dump.overwritten = stored.dump.overwritten.saturating_add(count);
             }

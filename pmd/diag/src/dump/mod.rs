@@ -5,6 +5,7 @@ mod record;
 mod ring;
 
 pub use file::{FILE_NAME, FORMAT_VERSION, FileWriter, MAX_FILE_BYTES, Stored, read_file};
+pub(crate) use record::AnyRecord;
 pub use record::{
     DumpLevel, Field, FieldValue, MAX_QUEUE_BYTES, MrRecord, QpRecord, QueueRecord, Record,
 };

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::CompletionStatus;
 
@@ -212,4 +213,29 @@ pub enum Record {
     Qp(QpRecord),
     /// A memory region.
     Mr(MrRecord),
+}
+
+/// The keys of [`Record`]'s variants.
+const KINDS: [&str; 2] = ["qp", "mr"];
+
+/// A record as it is read, perhaps from a newer program: `None` if its kind is unknown.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct AnyRecord(pub(super) Option<Record>);
+
+impl TryFrom<Value> for AnyRecord {
+    type Error = serde_json::Error;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        // A known kind that does not parse is damaged, not new.
+        let is_new =
+            |(kind, body): (&String, &Value)| !KINDS.contains(&&**kind) && body.is_object();
+        let is_new_kind = value
+            .as_object()
+            .is_some_and(|object| object.len() == 1 && object.iter().all(is_new));
+        match Record::deserialize(value) {
+            Err(_) if is_new_kind => Ok(Self(None)),
+            record => record.map(|record| Self(Some(record))),
+        }
+    }
 }

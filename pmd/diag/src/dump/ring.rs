@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DumpLevel, MrRecord, QpRecord, Record};
+use super::{AnyRecord, DumpLevel, MrRecord, QpRecord, Record};
 
 /// How many records the ring keeps.
 pub const RING_RECORDS: usize = 1024;
@@ -15,10 +15,21 @@ pub const RING_RECORDS: usize = 1024;
 pub struct Dump {
     /// Older records that made room for these.
     pub overwritten: u64,
+    /// Records that were skipped, as only a newer program knows their kind.
+    #[serde(default)]
+    pub unknown: u64,
     /// The QPs.
     pub entries: Vec<QpRecord>,
     /// The memory regions.
     pub memory_regions: Vec<MrRecord>,
+}
+
+impl Dump {
+    /// Keeps a record that has been read, or counts it as unknown.
+    pub(crate) fn add(&mut self, AnyRecord(record): AnyRecord) {
+        self.unknown += u64::from(record.is_none());
+        self.extend(record);
+    }
 }
 
 impl Extend<Record> for Dump {

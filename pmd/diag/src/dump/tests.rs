@@ -168,6 +168,25 @@ fn a_newer_or_foreign_file_is_refused_and_left_alone() {
 }
 
 #[test]
+fn a_record_of_a_new_kind_is_counted_apart_from_damage_and_stays_in_the_file() {
+    let lines = [
+        r#"{"cq":{"id":1}}"#,
+        r#"{"qp":{"qpn":20,"status":"new_err","new_field":1}}"#,
+        r#"{"qp":{"qpn":"damaged"}}"#,
+        r#"{"overwritten":"damaged"}"#,
+    ];
+    let directory = directory_with(format!("{VERSION_1}{}\n", lines.join("\n")));
+    run_and_record(directory.path(), 99);
+    let Stored { dump, damaged } = read_file(directory.path()).unwrap();
+    assert_eq!(
+        (qpns(&dump), dump.unknown, damaged),
+        (vec![18, 19, 20, 99], 1, 2)
+    );
+    assert_eq!(dump.entries[2].status, CompletionStatus::Unknown);
+    assert!(dump.entries[2].had_error());
+}
+
+#[test]
 fn two_instances_cannot_share_a_state_directory() {
     let directory = TempDir::new().unwrap();
     let _first = FileWriter::start(Hub::new(), directory.path()).unwrap();
