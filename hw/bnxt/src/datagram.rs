@@ -1,5 +1,6 @@
 //! A copying datagram QP with its own CQ and buffers, for a thread that is in no hurry.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bnxt_dma::DmaBuf;
@@ -8,10 +9,10 @@ use bnxt_hsi::wqe::flags::SIGNAL;
 
 use crate::error::at_most;
 use crate::queues::{
-    Completion, CompletionRing, Destination, Operation, Receipt, ReceiveRing, Request, Ringer,
-    Segment, SendRing, SendShape,
+    Completion, CompletionRing, Cqe, Destination, Operation, Position, Receipt, ReceiveRing,
+    Request, Ringer, Segment, SendRing, SendShape, Snapshot, WqeCopy,
 };
-use crate::{AhId, CqId, Device, Error, PdId, QpKind, QpSpec, Qpn, Receive};
+use crate::{AhId, CqId, Device, Error, Event, PdId, QpFault, QpKind, QpSpec, Qpn, Receive};
 
 /// Where the addresses lie in the room before a datagram. IPv4's header is at the end of it.
 const IPV4_SOURCE_AT: usize = 32;
@@ -32,6 +33,41 @@ pub struct Datagram<'a> {
     pub payload: &'a [u8],
 }
 
+/// Why a [`DatagramPort`] has failed, which `Display` puts in words, and how it stood then.
+#[derive(Clone, Debug)]
+pub struct PortFailure {
+    /// The entry that reported an error or a stop, or that made no sense.
+    pub cqe: Option<Cqe>,
+    /// What firmware said was wrong.
+    pub fault: Option<QpFault>,
+    /// The request that the entry says has failed.
+    pub wqe: Option<WqeCopy>,
+    /// How many other requests were outstanding.
+    pub unfinished: u32,
+    /// The QP's handle.
+    pub handle: u64,
+    /// Its only CQ.
+    pub cq: CqId,
+    /// Its send queue, receive queue and CQ.
+    pub queues: [Snapshot; 3],
+}
+
+impl fmt::Display for PortFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.fault, self.cqe.map(|cqe| cqe.parse())) {
+            (Some(fault), _) => fault.fmt(f),
+            (_, Some(Completion::Sent { status, .. })) if status != STATUS_OK => {
+                write!(f, "a send ended with vendor status {status}")
+            }
+            (_, Some(Completion::Received(Receipt { status, .. }))) if status != STATUS_OK => {
+                write!(f, "a receive ended with vendor status {status}")
+            }
+            (_, Some(Completion::Terminal { .. })) => f.write_str("the card stopped the QP"),
+            _ => f.write_str("the card wrote a completion that fits no request"),
+        }
+    }
+}
+
 /// A UD QP, or QP1. If it is dropped instead of closed, it lasts as long as its device.
 #[derive(Debug)]
 pub struct DatagramPort {
@@ -41,13 +77,17 @@ pub struct DatagramPort {
     max_payload: usize,
     /// The latest datagram, with the room before it.
     latest: Vec<u8>,
-    failed: bool,
+    /// The entry at which the port stopped reading its CQ.
+    failing_cqe: Option<Cqe>,
+    fault: Option<QpFault>,
 }
 
 #[derive(Debug)]
 struct Memory {
     completions: CompletionRing,
     sends: SendRing,
+    /// Where the request that has each send buffer lies.
+    send_wqes: Vec<Position>,
     receives: ReceiveRing,
     send_buffers: Buffers,
     receive_buffers: Buffers,
@@ -72,8 +112,12 @@ impl Buffers {
         })
     }
 
+    fn index(&self, request: u32) -> usize {
+        (request % self.count) as usize
+    }
+
     fn offset(&self, request: u32) -> usize {
-        (request % self.count) as usize * self.size
+        self.index(request) * self.size
     }
 
     fn segment(&self, request: u32, len: usize) -> Segment {
@@ -96,6 +140,7 @@ impl Memory {
                     reliable: false,
                 },
             )?,
+            send_wqes: vec![Position::default(); depth.next_power_of_two() as usize],
             receives: ReceiveRing::new(dma, format.wqe_mode, depth)?,
             send_buffers: Buffers::new(device, depth, max_payload)?,
             // Room for any valid datagram: one that did not fit could stop the QP.
@@ -173,7 +218,8 @@ impl DatagramPort {
             ringer: page.ringer(),
             max_payload,
             latest: Vec::new(),
-            failed: false,
+            failing_cqe: None,
+            fault: None,
         };
         port.refill();
         Ok(port)
@@ -184,23 +230,73 @@ impl DatagramPort {
         self.qpn
     }
 
+    /// Takes note of an event, if it concerns this QP.
+    pub fn handle_event(&mut self, event: &Event) {
+        if let Event::QpFailed { qpn, fault } = *event
+            && qpn == self.qpn
+        {
+            self.fault.get_or_insert(fault);
+        }
+    }
+
     /// Whether the QP has stopped, or its CQ made no sense. It must then be closed.
     pub fn has_failed(&self) -> bool {
-        self.failed
+        self.failing_cqe.is_some() || self.fault.is_some()
+    }
+
+    /// What is known of its failure, if it has failed.
+    pub fn failure(&self) -> Option<PortFailure> {
+        if !self.has_failed() {
+            return None;
+        }
+        let Memory {
+            completions,
+            sends,
+            send_wqes,
+            receives,
+            send_buffers,
+            ..
+        } = &self.memory;
+        let oldest_send =
+            (sends.outstanding() > 0).then(|| send_wqes[send_buffers.index(sends.oldest())]);
+        let wqe = match self.failing_cqe.map(|cqe| cqe.parse()) {
+            // Every send is signalled, so those before the failed one have been retired.
+            Some(Completion::Sent { status, .. }) if status != STATUS_OK => {
+                oldest_send.map(|wqe| sends.wqe(wqe))
+            }
+            Some(Completion::Received(receipt)) if receipt.status != STATUS_OK => {
+                self.is_next(&receipt).then(|| receives.oldest_wqe())
+            }
+            _ => None,
+        };
+        Some(PortFailure {
+            cqe: self.failing_cqe,
+            fault: self.fault,
+            wqe,
+            unfinished: sends.outstanding() + receives.outstanding() - u32::from(wqe.is_some()),
+            handle: HANDLE,
+            cq: CqId(completions.id()),
+            queues: [
+                sends.snapshot(oldest_send),
+                receives.snapshot(),
+                completions.snapshot(),
+            ],
+        })
     }
 
     /// Sends a copy of `payload`, unless it is too long, there is no room, or the port has failed.
     ///
     /// Room comes back in [`receive`](Self::receive).
     pub fn send(&mut self, ah: AhId, qpn: u32, qkey: u32, payload: &[u8]) -> bool {
+        if self.has_failed() || self.memory.sends.room() == 0 || payload.len() > self.max_payload {
+            return false;
+        }
         let Memory {
             sends,
+            send_wqes,
             send_buffers,
             ..
         } = &mut self.memory;
-        if self.failed || sends.room() == 0 || payload.len() > self.max_payload {
-            return false;
-        }
         send_buffers
             .memory
             .copy_in(send_buffers.offset(sends.posted()), payload);
@@ -210,7 +306,8 @@ impl DatagramPort {
             qkey,
         });
         let data = send_buffers.segment(sends.posted(), payload.len());
-        sends.post(
+        let index = send_buffers.index(sends.posted());
+        send_wqes[index] = sends.post(
             &Request {
                 flags: SIGNAL,
                 ..Request::new(operation)
@@ -224,7 +321,7 @@ impl DatagramPort {
     /// The next datagram.
     pub fn receive(&mut self) -> Option<Datagram<'_>> {
         // Each entry frees a send or a receive, or fails the port, so this ends.
-        while !self.failed {
+        while self.failing_cqe.is_none() {
             let entry = self.memory.completions.peek()?;
             self.memory.completions.advance(&mut self.ringer);
             match entry.parse() {
@@ -234,7 +331,7 @@ impl DatagramPort {
                     status: STATUS_OK,
                 } => match self.memory.sends.count_before(consumer) {
                     Some(count @ 1..) => self.memory.sends.retire(count),
-                    _ => self.failed = true,
+                    _ => self.failing_cqe = Some(entry),
                 },
                 Completion::Received(receipt)
                     if self.is_next(&receipt) && self.is_sound(&receipt) =>
@@ -259,7 +356,7 @@ impl DatagramPort {
                     self.memory.receives.retire();
                     self.refill();
                 }
-                _ => self.failed = true,
+                _ => self.failing_cqe = Some(entry),
             }
         }
         None

@@ -23,7 +23,7 @@ mod ring;
 pub use bnxt_hsi::regs::Chip;
 pub use clock::{Clock, SystemClock};
 pub use config::Config;
-pub use datagram::{Datagram, DatagramPort};
+pub use datagram::{Datagram, DatagramPort, PortFailure};
 pub use device::{Device, DoorbellPage, Info, Limits, Probe, path_mtu};
 pub use error::{Error, Failure};
 pub use event::{CqFault, Event, Link, QpFault};

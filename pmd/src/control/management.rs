@@ -5,28 +5,33 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use bnxt_diag::{DropReason, Probe};
-use bnxt_driver::{DatagramPort, Device, PdId, QpKind};
+use bnxt_driver::{Device, PdId, QpKind};
 use bnxt_ibcm::mad::MadBytes;
 use bnxt_ibcm::{GSI_QKEY, GSI_QPN, Manager};
 
-use super::{PathState, TURN_BUDGET};
-use crate::{Error, ErrorKind, Result};
+use super::{ControlQp, PathState, Role, TURN_BUDGET};
+use crate::Result;
 
-/// Deep enough for the burst of a few hundred peers that start together.
-const DEPTH: u32 = 512;
+const QP1: Role = Role {
+    kind: QpKind::Gsi,
+    // Deep enough for the burst of a few hundred peers that start together.
+    depth: 512,
+    max_payload: size_of::<MadBytes>(),
+    name: "QP1",
+    consequence: "no connection can be made",
+};
 /// The most datagrams that wait for a path or for room in the send queue.
 const MAX_WAITING: usize = 2048;
 
 pub(super) struct Management {
-    port: DatagramPort,
+    pub qp: ControlQp,
     waiting: VecDeque<(IpAddr, MadBytes)>,
 }
 
 impl Management {
     pub(super) fn open(device: &mut Device, pd: PdId) -> Result<Self> {
-        let port = DatagramPort::open(device, pd, QpKind::Gsi, DEPTH, size_of::<MadBytes>())?;
         Ok(Self {
-            port,
+            qp: ControlQp::open(device, pd, QP1)?,
             waiting: VecDeque::new(),
         })
     }
@@ -39,7 +44,7 @@ impl Management {
         let unusable_before = unusable(cm);
         let mut busy = false;
         for _ in 0..TURN_BUDGET {
-            let Some(datagram) = self.port.receive() else {
+            let Some(datagram) = self.qp.port.receive() else {
                 break;
             };
             cm.receive(datagram.source, datagram.payload, now);
@@ -54,11 +59,7 @@ impl Management {
         cm: &mut Manager,
         probe: &Probe,
         mut path_to: impl FnMut(IpAddr) -> PathState,
-    ) -> Result<bool> {
-        if self.port.has_failed() {
-            let message = "QP1 has failed, so no connection can be made. Reopen the device";
-            return Err(Error::new(ErrorKind::DeviceLost, message));
-        }
+    ) -> bool {
         while let Some(datagram) = cm.poll_transmit() {
             if self.waiting.len() == MAX_WAITING {
                 // The oldest has the least chance: its peer is silent, or it has been repeated.
@@ -74,7 +75,7 @@ impl Management {
                 || match path_to(*peer) {
                     PathState::Pending => true,
                     PathState::Ready(path) => {
-                        has_room = self.port.send(path.ah(), GSI_QPN, GSI_QKEY, mad);
+                        has_room = self.qp.port.send(path.ah(), GSI_QPN, GSI_QKEY, mad);
                         !has_room
                     }
                     PathState::Failed(_) => {
@@ -83,10 +84,10 @@ impl Management {
                     }
                 }
         });
-        Ok(self.waiting.len() < before)
+        self.waiting.len() < before
     }
 
     pub(super) fn close(self, device: &mut Device) -> Result<()> {
-        Ok(self.port.close(device)?)
+        Ok(self.qp.port.close(device)?)
     }
 }

@@ -3,6 +3,7 @@
 mod management;
 mod paths;
 mod publish;
+mod qp;
 mod services;
 mod session;
 
@@ -14,6 +15,7 @@ use bnxt_vfio::PciFunction;
 
 pub(crate) use paths::{Path, PathState, PathsId};
 use publish::Publisher;
+pub(crate) use qp::{ControlQp, Role};
 pub(crate) use services::Services;
 use session::Condition;
 pub(crate) use session::{HaltOnDrop, Handle, Owner, Session};
@@ -138,6 +140,7 @@ impl Control {
     }
 
     fn on_device_event(&mut self, event: bnxt_driver::Event) {
+        self.services.on_device_event(&event);
         if let Some(ipoib) = &mut self.ipoib {
             ipoib.on_device_event(&mut self.services, &event);
         }

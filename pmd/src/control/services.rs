@@ -103,6 +103,10 @@ impl Services {
         self.hook.step_software_nic()
     }
 
+    pub(super) fn on_device_event(&mut self, event: &bnxt_driver::Event) {
+        self.management.qp.port.handle_event(event);
+    }
+
     pub(super) fn link_came_up(&mut self) {
         self.paths.underlay.link_up(self.now);
     }
@@ -128,6 +132,7 @@ impl Services {
 
     /// Sends what this turn has produced. Fails if QP1 has.
     pub(super) fn transmit(&mut self) -> Result<bool> {
+        self.management.qp.check(&self.hub)?;
         let Self {
             management,
             cm,
@@ -139,7 +144,7 @@ impl Services {
         } = self;
         let mut busy = management.transmit(cm, probe, |peer| {
             paths.get(peer, Demand::Reply, device, *now)
-        })?;
+        });
         while let Some(frame) = paths.underlay.poll_transmit() {
             if !device.send_frame(&frame) {
                 probe.dropped(DropReason::SendQueueFull, 1);

@@ -1,14 +1,15 @@
-//! The dump record of a retired QP, made off the polling core.
+//! The dump record of a QP, made off the polling core.
 
 use std::net::IpAddr;
 
-use bnxt_diag::{CompletionStatus, Field, QpRecord, QueueRecord};
-use bnxt_driver::queues::{Snapshot, WqeMode};
-use bnxt_driver::{CqId, Qpn};
+use bnxt_diag::{Class, CompletionStatus, Field, QpRecord, QueueRecord};
+use bnxt_driver::queues::{Completion, Snapshot, WqeMode};
+use bnxt_driver::{CqId, PortFailure, QpKind, Qpn};
 use bnxt_hsi::layout::Value;
 
-use super::Handle;
 use super::qp::QpState;
+use super::{Handle, status};
+use crate::control::ControlQp;
 
 /// What the keeper knows of a QP.
 #[derive(Debug)]
@@ -84,6 +85,59 @@ impl Profile {
             record.queues.push(queue("cq", completions));
         }
         record
+    }
+}
+
+impl ControlQp {
+    /// As for a lane's QP, the first error is what a CQE said, or else what firmware said.
+    pub(crate) fn record(&self, failure: &PortFailure) -> QpRecord {
+        let reported = match failure.cqe.map(|cqe| cqe.parse()) {
+            Some(Completion::Sent { status, .. }) => Some((status::of_send(status), status)),
+            Some(Completion::Received(receipt)) => {
+                Some((status::of_receive(receipt.status), receipt.status))
+            }
+            _ => None,
+        };
+        let of_fault = failure
+            .fault
+            .map_or(CompletionStatus::GeneralErr, status::of_fault);
+        let (status, vendor_status) = reported
+            .filter(|(status, _)| status.class() == Class::Error)
+            .unwrap_or((of_fault, 0));
+        let [sends, receives, completions] = &failure.queues;
+        QpRecord {
+            qpn: self.port.qpn().0,
+            handle: failure.handle,
+            mtu: self.mtu.into(),
+            qp_type: if matches!(self.role.kind, QpKind::Gsi) {
+                "gsi"
+            } else {
+                "ud"
+            }
+            .into(),
+            wqe_mode: self.wqe_mode.name().into(),
+            state: "err".into(),
+            send_cq: failure.cq.0,
+            recv_cq: failure.cq.0,
+            status,
+            vendor_status,
+            detail: Some(failure.to_string()),
+            flushed: failure.unfinished.into(),
+            wqe: failure
+                .wqe
+                .map(|wqe| fields(wqe.decode()))
+                .unwrap_or_default(),
+            cqe: failure
+                .cqe
+                .map(|cqe| fields(cqe.decode()))
+                .unwrap_or_default(),
+            queues: vec![
+                queue("sq", sends),
+                queue("rq", receives),
+                queue("cq", completions),
+            ],
+            ..QpRecord::default()
+        }
     }
 }
 

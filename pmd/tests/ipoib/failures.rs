@@ -1,9 +1,10 @@
 //! Peers that die, restart or lose messages, and links and QPs that fail.
 
-use bnxt_diag::CompletionStatus;
+use bnxt_diag::{CompletionStatus, Field};
+use bnxt_hsi::cqe;
 use bnxt_ibcm::mad::Message;
 use bnxt_sim::wire::{Faults, Verdict};
-use bnxt_sim::{Fault, RdmaFault};
+use bnxt_sim::{CqeDamage, Fault, RdmaFault};
 use pmd::Event;
 
 use super::spy::Spy;
@@ -356,6 +357,49 @@ fn row_s9_an_underlay_address_that_does_not_answer_is_named() {
                 .tally
                 .dropped(DropReason::Unresolved),
             3
+        );
+    }
+}
+
+#[test]
+fn an_error_on_the_resolver_qp_is_recorded_with_its_cqe() {
+    const STATUS_AT: usize = cqe::TYPE_TOGGLE_OFFSET + 1;
+    let vendor_status = cqe::request_status::LOCAL_PROTECTION;
+    let mut bits = [0; cqe::SIZE];
+    bits[STATUS_AT] = vendor_status;
+    for chip in CHIPS {
+        let mut net = star(chip, Mode::Datagram, 1);
+        // The next completion is that of the ARP request for an absent host.
+        let damage = CqeDamage::Flip(bits);
+        net[0]
+            .card
+            .inject(Fault::Rdma(RdmaFault::CorruptCqe { qpn: None, damage }));
+        Flow::new(v4(9), 1, 8).offer(net[0].core());
+        net.run_for(MOMENT);
+
+        let message = net[0].core().poll().unwrap_err().to_string();
+        assert!(
+            message.contains("resolver QP has failed with loc_prot_err"),
+            "{message}"
+        );
+        let dump = net[0].hub.dump();
+        let [record] = &dump.entries[..] else {
+            panic!("{dump:?}")
+        };
+        assert_eq!(
+            (
+                &*record.qp_type,
+                record.status,
+                record.vendor_status,
+                record.core
+            ),
+            ("ud", CompletionStatus::LocProtErr, vendor_status, None)
+        );
+        assert_eq!(record.cqe[0], Field::text("kind", "req"));
+        assert!(
+            record
+                .wqe
+                .contains(&Field::number("qkey", bnxt_ipoib::Q_KEY.into()))
         );
     }
 }

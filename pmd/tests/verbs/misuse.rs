@@ -3,6 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
+use bnxt_diag::{CompletionStatus, Field};
+use bnxt_hsi::rcfw::requester_error;
 use bnxt_sim::{Fault, RdmaFault};
 use pmd::verbs::{Access, Completion, QpOptions, Remote, Request, Status};
 
@@ -134,6 +136,28 @@ fn work_is_flushed_when_the_management_qp_fails() {
         card.inject(Fault::Rdma(RdmaFault::QpError(bnxt_ibcm::GSI_QPN)));
         assert!(matches!(pair.next(B), Completion::Failed { .. }));
         assert!(matches!(pair.next(B), Completion::Closed { .. }));
-        assert!(pair.core(B).poll().is_err());
+        let message = pair.core(B).poll().unwrap_err().to_string();
+
+        pair.settle();
+        let dump = pair.net[B].hub.dump();
+        let [record] = &dump.entries[..] else {
+            panic!("{dump:?}")
+        };
+        assert_eq!(
+            (record.qpn, &*record.qp_type, record.status),
+            (bnxt_ibcm::GSI_QPN, "gsi", CompletionStatus::GeneralErr)
+        );
+        let cause = requester_error::describe(requester_error::RETRANSMIT_LOCAL);
+        assert_eq!(record.detail.as_deref(), Some(cause));
+        assert_eq!(record.cqe[0], Field::text("kind", "terminal"));
+        assert!(
+            record
+                .queues
+                .iter()
+                .map(|queue| &queue.name)
+                .eq(["sq", "rq", "cq"])
+        );
+        let expected = format!("QP1 has failed with general_err ({cause})");
+        assert!(message.contains(&expected), "{message}");
     });
 }

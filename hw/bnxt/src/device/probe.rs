@@ -120,10 +120,12 @@ fn loop_datagram(device: &mut Device, pd: PdId, route: &Route) -> Result<(), Err
     })? {
         Some(true) => port.close(device),
         Some(false) => Err(lost(DATAGRAM, "it came back changed")),
-        None if port.has_failed() => Err(lost(DATAGRAM, "its QP failed")),
         None => Err(lost(
             DATAGRAM,
-            format!("it did not come back within {PACKET_TIMEOUT:?}"),
+            match port.failure() {
+                Some(failure) => format!("its QP failed: {failure}"),
+                None => format!("it did not come back within {PACKET_TIMEOUT:?}"),
+            },
         )),
     }
 }

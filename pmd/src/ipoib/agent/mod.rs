@@ -8,7 +8,7 @@ mod operator;
 use std::collections::BTreeMap;
 
 use bnxt_diag::DropReason;
-use bnxt_driver::{DatagramPort, QpKind};
+use bnxt_driver::QpKind;
 use bnxt_ibcm::{EventKind, Owner};
 use bnxt_ipoib::ip::IPV6_MIN_MTU;
 use bnxt_ipoib::link::{self, Action, ConnectionId};
@@ -18,13 +18,18 @@ use bnxt_ipoib::{Gid, Link, Q_KEY, Refusal};
 use super::settings::ETHERNET_MTU_FOR_IPV6;
 use super::sizes::Sizes;
 use super::{IdleDataPath, Ipoib, Mode};
-use crate::control::Services;
+use crate::control::{ControlQp, Role, Services};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 
-/// Deep enough for the announcements of a few hundred peers that start together.
-const RESOLVER_DEPTH: u32 = 256;
-/// Room for any ARP or ND message that we send.
-const RESOLVER_PAYLOAD: usize = 128;
+const RESOLVER: Role = Role {
+    kind: QpKind::Datagram { qkey: Q_KEY },
+    // Deep enough for the announcements of a few hundred peers that start together.
+    depth: 256,
+    // Room for any ARP or ND message that we send.
+    max_payload: 128,
+    name: "IPoIB's resolver QP",
+    consequence: "no address can be found",
+};
 /// QP1 and the resolver QP.
 const CONTROL_QPS: usize = 2;
 
@@ -32,7 +37,7 @@ const CONTROL_QPS: usize = 2;
 pub(crate) struct Agent {
     link: Link,
     lanes: Vec<lanes::Lane>,
-    resolver: DatagramPort,
+    resolver: ControlQp,
     /// A message for which the resolver QP had no room.
     unsent: Option<link::Datagram>,
     discovery: discovery::Discovery,
@@ -63,14 +68,7 @@ impl Agent {
         };
         let sizes = Sizes::new(nic.pool_sizes(), settings.mode);
 
-        let kind = QpKind::Datagram { qkey: Q_KEY };
-        let resolver = DatagramPort::open(
-            &mut services.device,
-            services.pd,
-            kind,
-            RESOLVER_DEPTH,
-            RESOLVER_PAYLOAD,
-        )?;
+        let resolver = ControlQp::open(&mut services.device, services.pd, RESOLVER)?;
         listen(services, DISCOVERY_SERVICE)?;
         let (mut lanes, mut data_paths) = (Vec::new(), Vec::new());
         for core in 0..cores {
@@ -93,7 +91,7 @@ impl Agent {
             incarnation: services.random.u64(..),
             connected,
             ib_mtu,
-            resolver_qpn: resolver.qpn().0,
+            resolver_qpn: resolver.port.qpn().0,
             lanes: lanes.iter().map(|lane| lane.datagram.qpn).collect(),
         };
         let gid = nic.ip.addr().into();
@@ -151,6 +149,7 @@ impl Agent {
             };
             if !self
                 .resolver
+                .port
                 .send(path.ah(), datagram.qpn, Q_KEY, &datagram.message.encode())
             {
                 self.unsent = Some(datagram);
@@ -162,6 +161,7 @@ impl Agent {
     }
 
     pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &bnxt_driver::Event) {
+        self.resolver.port.handle_event(event);
         for lane in &mut self.lanes {
             lane.keeper.handle_event(&mut services.device, event);
         }
@@ -210,18 +210,13 @@ impl Agent {
         for lane in &mut self.lanes {
             lane.keeper.shut(&mut services.device);
         }
-        Ok(self.resolver.close(&mut services.device)?)
+        Ok(self.resolver.port.close(&mut services.device)?)
     }
 
     fn receive(&mut self, services: &Services) -> Result<bool> {
-        if self.resolver.has_failed() {
-            let message =
-                "IPoIB's resolver QP has failed, so no address can be found. Reopen the device";
-            return Err(Error::new(ErrorKind::DeviceLost, message));
-        }
         let mut busy = false;
-        for _ in 0..RESOLVER_DEPTH {
-            let Some(datagram) = self.resolver.receive() else {
+        for _ in 0..RESOLVER.depth {
+            let Some(datagram) = self.resolver.port.receive() else {
                 break;
             };
             if let Err(refusal) =
@@ -232,6 +227,7 @@ impl Agent {
             }
             busy = true;
         }
+        self.resolver.check(&services.hub)?;
         Ok(busy)
     }
 
