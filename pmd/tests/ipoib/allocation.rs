@@ -1,41 +1,6 @@
 //! Sending, receiving and polling allocate nothing.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use super::*;
-
-thread_local! {
-    static CALLS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        CALLS.set(CALLS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        CALLS.set(CALLS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        CALLS.set(CALLS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// Runs `rounds` turns in which host 0 sends to each of `targets`. Returns how often the cores
 /// called the allocator, and how many packets they received.
@@ -47,7 +12,7 @@ fn run(net: &mut Net, targets: &[(IpAddr, usize)], rounds: usize) -> (u64, usize
             // The control thread and the software NIC may allocate, so their work is done first.
             pmd::internal::step(&host.nic);
             while host.card.step(net.clock.now()) {}
-            let (core, before) = (host.core(), CALLS.get());
+            let (core, before) = (host.core(), allocator::calls());
             core.poll().unwrap();
             received += core.recv(&mut incoming);
             incoming.clear();
@@ -58,7 +23,7 @@ fn run(net: &mut Net, targets: &[(IpAddr, usize)], rounds: usize) -> (u64, usize
                 }
             }
             core.send(&mut outgoing);
-            calls += CALLS.get() - before;
+            calls += allocator::calls() - before;
         }
         net.clock.advance(Duration::from_millis(10));
     }

@@ -1,6 +1,8 @@
 //! IPoIB from end to end, on software NICs and virtual time.
 
 mod allocation;
+#[path = "../allocator/mod.rs"]
+mod allocator;
 mod failures;
 mod floods;
 mod mtu;

@@ -2,6 +2,9 @@
 
 #![cfg(feature = "sim")]
 
+mod allocation;
+#[path = "../allocator/mod.rs"]
+mod allocator;
 mod datagrams;
 mod failures;
 mod hostile;
