@@ -26,11 +26,16 @@ struct Pair {
 impl Pair {
     /// Returns once the peer has answered a ping.
     fn start(chip: &str, mode: &str) -> Self {
+        Self::start_with(chip, mode, "")
+    }
+
+    /// Both hosts get the `flags`.
+    fn start_with(chip: &str, mode: &str, flags: &str) -> Self {
         let sandbox = Sandbox::new();
         let start = |number: u8, more: &str| {
             let addresses = format!("--ip 192.0.2.{number}/24 --ipoib 198.51.100.{number}/24");
             let device = format!("-d sim:socket=wire,chip={chip} --mode {mode}");
-            sandbox.start(PMD, &format!("{device} {addresses} {more}"))
+            sandbox.start(PMD, &format!("{device} {addresses} {flags} {more}"))
         };
         let host = start(1, "--peer 192.0.2.2 --state-dir state");
         let pair = Self {
@@ -159,7 +164,7 @@ fn row_08_a_killed_peer_leaves_one_record_that_outlives_us() {
 
 #[test]
 fn a_peer_that_stops_cleanly_is_recorded_only_at_level_all() {
-    let pair = Pair::start("p7", "cm");
+    let pair = Pair::start_with("p7", "cm", "--log-format json --log-level debug");
     pair.wait_for_connection();
     assert_eq!(pair.json("dump level")["level"], "err");
     assert_eq!(pair.ctl("dump level ALL").text(), "all\n");
@@ -171,6 +176,34 @@ fn a_peer_that_stops_cleanly_is_recorded_only_at_level_all() {
         &["closed without an error", "No QP errors."],
     );
     assert_eq!(pair.json("stats")["completions"]["error"], 0);
+
+    // An idle connection has nothing to flush, but a host that stops has its posted receives.
+    pair.host.signal(Signal::SIGTERM);
+    let logs = [pair.host, pair.peer].map(|process| process.finish().stderr);
+    let dump = pair
+        .sandbox
+        .run(CTL, "dump qp-errors --state-dir state --json")
+        .json();
+    let entries = dump["entries"].as_array().unwrap();
+    assert!(
+        entries
+            .iter()
+            .any(|entry| entry["flushed"].as_u64() > Some(0)),
+        "{dump}"
+    );
+    for log in logs {
+        assert_contains(&log, &["opened"]);
+        for line in log.lines() {
+            let event: Value = serde_json::from_str(line).expect(line);
+            let [time, level, message] =
+                ["timestamp", "level", "message"].map(|key| event[key].as_str().expect(line));
+            humantime::parse_rfc3339(time).expect(line);
+            let blames = ["flush", "fail"]
+                .iter()
+                .any(|word| message.to_lowercase().contains(word));
+            assert!(level != "ERROR" && !blames, "{line}");
+        }
+    }
 }
 
 #[test]
