@@ -1,5 +1,7 @@
 //! One seed's network: how it is made, what befalls it, and what must hold afterwards.
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bnxt_diag::State;
@@ -13,6 +15,14 @@ use crate::packets::{Drops, Packets, Sent};
 use crate::pattern;
 use crate::streams::Stream;
 
+/// Most networks are small, since the work grows with the square of the hosts.
+const SMALL: RangeInclusive<usize> = 3..=6;
+const MAX_HOSTS: usize = 50;
+/// One seed in so many takes the next of the larger sizes.
+const LARGER_EVERY: usize = 50;
+/// One in so many has the most hosts, from a seed of the usual set on.
+const LARGEST_EVERY: usize = 500;
+const FIRST_LARGEST: usize = 7;
 const MTUS: [u16; 4] = [1500, 4200, 9000, 9000];
 /// UDP payloads that fit a connection, and a datagram at the smallest of those MTUs.
 const LONGEST_CONNECTED: usize = 65_492;
@@ -50,14 +60,29 @@ pub struct World {
     delivered: u64,
 }
 
+fn host_count(seed: usize, random: &mut fastrand::Rng) -> usize {
+    if seed % LARGEST_EVERY == FIRST_LARGEST {
+        MAX_HOSTS
+    } else if (seed + 1).is_multiple_of(LARGER_EVERY) {
+        let larger = SMALL.end() + 1..MAX_HOSTS;
+        larger.start + seed / LARGER_EVERY % larger.len()
+    } else {
+        random.usize(SMALL)
+    }
+}
+
+#[test]
+fn seeds_make_every_size() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let seeds = 0..LARGER_EVERY * MAX_HOSTS;
+    let sizes: BTreeSet<_> = seeds.map(|seed| host_count(seed, &mut random)).collect();
+    assert!(sizes.into_iter().eq(*SMALL.start()..=MAX_HOSTS));
+}
+
 impl World {
     pub fn new(seed: u32) -> Self {
         let mut random = fastrand::Rng::with_seed(seed.into());
-        let hosts = match seed % 500 {
-            7 => 50,
-            other if other % 50 == 49 => random.usize(9..=30),
-            _ => random.usize(3..=6),
-        };
+        let hosts = host_count(seed as usize, &mut random);
         let machine = |_| Machine {
             chip: random.choice(CHIPS).unwrap(),
             mode: if random.u8(..4) == 0 {
