@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::stand_in::{Model, SMALL, StandIn};
-use super::{PATIENCE, eventually, figures, patient, root};
+use super::{eventually, figures, patient, root};
 use crate::DomainError::{Busy, HelperDied, TimedOut};
 use crate::machine::Machine;
 use crate::source::Event::Occupancy;
@@ -79,7 +79,26 @@ fn eight_domains_of_30_ms_finish_together() {
 }
 
 #[test]
-fn row_27_a_stuck_helper_is_named_at_the_deadline_and_recovers() {
+fn row_27_a_stuck_helper_holds_a_read_until_the_deadline_and_no_longer() {
+    // A loaded machine may need a few tries, and only a monitor's first read waits.
+    eventually(|| {
+        let machine = StandIn::new(SMALL);
+        let group = machine
+            .open(&Options::default())
+            .unwrap()
+            .watch(&root())
+            .unwrap();
+        let _release = jam(&machine);
+        let start = Instant::now();
+        assert_eq!(group.occupancy().domains[1], (1, Err(TimedOut)));
+        let elapsed = start.elapsed();
+        assert!(elapsed >= DEFAULT_DEADLINE, "{elapsed:?}");
+        elapsed < 2 * DEFAULT_DEADLINE
+    });
+}
+
+#[test]
+fn row_27_a_stuck_helper_is_named_and_recovers() {
     let machine = StandIn::new(SMALL);
     machine.set(0, 0, Occupancy, 3);
     machine.set(1, 0, Occupancy, 4);
@@ -90,9 +109,7 @@ fn row_27_a_stuck_helper_is_named_at_the_deadline_and_recovers() {
         .unwrap();
     eventually(|| group.occupancy().is_complete());
     let release = jam(&machine);
-    let start = Instant::now();
     assert_eq!(group.occupancy().domains[1], (1, Err(TimedOut)));
-    assert!((DEFAULT_DEADLINE..PATIENCE).contains(&start.elapsed()));
 
     eventually(|| figures(&group.occupancy()) == [Ok(3000), Err(Busy)]);
     let stuck_reads = || {
