@@ -1,19 +1,32 @@
-//! What our driver does for the comparison: all that it can, with the settings of the lab's tools.
+//! What our driver does for the comparison: all that it can with the settings of the lab's tools,
+//! and what the library asks of it.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use bnxt_diag::Counter;
 use bnxt_driver::queues::{CompletionRing, ReceiveRing, SendRing, SendShape, SharedReceiveRing};
 use bnxt_driver::{
     Clock, Config, DatagramPort, Device, MrSpec, PdId, QpKind, QpSpec, Receive, ReceiveSettings,
     RemoteAccess, Route, SendSettings,
 };
+use bnxt_rig::Net;
 use bnxt_sim::Card;
+use pmd::verbs::QpOptions;
+use pmd::{Batch, Ipoib, Mode};
 
 use crate::log::Command;
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+/// The addresses of the lab's two hosts.
+const UNDERLAY: [&str; 2] = ["192.0.2.1/24", "192.0.2.2/24"];
+/// The Ethernet MTUs that Linux is given there.
+const MTUS: [u16; 2] = [1500, 9000];
+const DISCARD_PORT: u16 = 9;
+/// Virtual time, for discovery and a connection.
+const DELIVERY_LIMIT: Duration = Duration::from_secs(5);
 const ALL_NODES: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
 const QKEY: u32 = 0x1111_1111;
 const DEPTH: u32 = 500;
@@ -24,7 +37,7 @@ const TICK: Duration = Duration::from_millis(1);
 pub struct Phases {
     /// From reset until a plain device is open.
     pub start: Vec<Command>,
-    /// Everything in between, and a whole second life with a priority.
+    /// Everything in between, a whole life with a priority, and those under the library.
     pub work: Vec<Command>,
     /// Closing the plain device.
     pub stop: Vec<Command>,
@@ -53,11 +66,7 @@ pub fn run(chip: &str) -> Result<Phases> {
             Box::new(Stepper(card.clone(), Instant::now())),
         )
     };
-    let commands = || -> Result<Vec<Command>> {
-        Ok(serde_json::from_value(serde_json::to_value(
-            card.take_command_log(),
-        )?)?)
-    };
+    let commands = || take_commands(&card);
 
     let mut device = open(Config::default())?;
     let start = commands()?;
@@ -79,7 +88,48 @@ pub fn run(chip: &str) -> Result<Phases> {
         "our driver broke rules: {:#?}",
         card.violations()
     );
+    for mtu in MTUS {
+        work.extend(run_library(chip, mtu)?);
+    }
     Ok(Phases { start, work, stop })
+}
+
+fn take_commands(card: &Card) -> Result<Vec<Command>> {
+    Ok(serde_json::from_value(serde_json::to_value(
+        card.take_command_log(),
+    )?)?)
+}
+
+/// The whole life of a `Nic` that sends a packet over an IPoIB connection, and connects a verbs QP
+/// with the default options. Connected mode makes the QPs of datagram mode too.
+fn run_library(chip: &str, mtu: u16) -> Result<Vec<Command>> {
+    let mut net = Net::new(chip);
+    for (host, peer) in [(0, 1), (1, 0)] {
+        let link = Ipoib::new(bnxt_rig::ipoib(host))
+            .mode(Mode::Connected)
+            .peer(UNDERLAY[peer].parse::<pmd::Cidr>()?.addr());
+        let builder = net.builder_at(host, UNDERLAY[host].parse()?, "");
+        net.start(host, builder.mtu(mtu).ipoib(link));
+    }
+    let card = net[0].card.clone();
+
+    let to = SocketAddr::new(bnxt_rig::ipoib(1).addr(), DISCARD_PORT);
+    let (mut outgoing, mut incoming) = (Batch::new(), Batch::new());
+    let arrived = net.run_until(DELIVERY_LIMIT, |net| {
+        if let Ok(packet) = net[0].core().alloc_udp(DISCARD_PORT, to, b"hello") {
+            drop(outgoing.push(packet));
+        }
+        net[0].core().send(&mut outgoing);
+        net[1].core().recv(&mut incoming) > 0
+    });
+    ensure!(arrived, "no IPoIB packet arrived at MTU {mtu}");
+    let opened = net[0].hub.stats().total.counter(Counter::ConnectionsOpened);
+    ensure!(opened > 0, "IPoIB made no connection at MTU {mtu}");
+    drop((outgoing, incoming));
+
+    net.connect([0, 1].map(|host| (host, QpOptions::reliable())));
+    net.try_stop(0)?;
+    take_commands(&card)
 }
 
 fn use_everything(device: &mut Device) -> Result<()> {
