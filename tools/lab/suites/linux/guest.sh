@@ -4,6 +4,10 @@
 source "$LIB/../suites/linux/hosts.sh"
 
 readonly FAR_V6=2001:db8::2
+# On Ethernet with an MTU of 1500.
+readonly PATH_MTU=1024
+# More than any check sends.
+readonly ALL_FRAMES=1000000
 
 ethernet_binds() {
   local card
@@ -84,17 +88,15 @@ rpings() {
 }
 
 # lossy FRAMES COMMAND...: runs a check while each card loses 1% of its next so many frames.
-# The pingpong tools exit without waiting for the peer, and so do not survive the loss of a last
-# acknowledgement; for them the loss ends before the run does.
 lossy() {
-  local lost retransmitted
-  lost=$(total wire.lost) retransmitted=$(total rdma.retransmitted)
+  local sent lost retransmitted
+  sent=$(total wire.sent) lost=$(total wire.lost) retransmitted=$(total rdma.retransmitted)
   trap 'inject wire 0 1' EXIT
   inject "wire loss=0.01 $1" 0 1
   "${@:2}"
   inject wire 0 1
   trap - EXIT
-  echo "lost $(($(total wire.lost) - lost)) frames"
+  echo "lost $(($(total wire.lost) - lost)) frames and sent $(($(total wire.sent) - sent))"
   (($(total wire.lost) > lost && $(total rdma.retransmitted) > retransmitted))
 }
 
@@ -184,15 +186,34 @@ unloads_quietly() {
   has_no_complaint
 }
 
+# check_with_clean_end TITLE SUFFIX SIZE MESSAGES COMMAND...: with a suffix, the loss lasts for as
+# many frames as so many messages fill. Acknowledgements and resent frames count too, so it is over
+# before those messages are. The pingpong tools and rping need that: they exit without waiting for
+# the peer, and so do not survive the loss of a last acknowledgement or of the request to disconnect.
+check_with_clean_end() {
+  local per_message=$(($3 / PATH_MTU))
+  local frames=$((per_message * $4))
+  if [[ $2 ]]; then
+    check "$1$2 in each card's first $frames frames" lossy "$frames" "${@:5}"
+  else
+    check "$1" "${@:5}"
+  fi
+}
+
 # reliable_checks SUFFIX: the tools that use RC; with a suffix, under loss.
 reliable_checks() {
-  local suffix=$1 briefly=() throughout=()
-  [[ ! $suffix ]] || briefly=(lossy 700) throughout=(lossy 1000000)
-  check "ibv_rc_pingpong: polled$suffix" "${briefly[@]}" pingpong rc GID_V4 100 -s 16384
-  check "ibv_rc_pingpong: with events, over IPv6$suffix" "${briefly[@]}" pingpong rc GID_V6 100 -s 16384 -e
-  # The other QPs go on while one waits to resend, so the run must outlast that wait.
-  check "ibv_srq_pingpong: 16 QPs$suffix" "${briefly[@]}" pingpong srq GID_V4 3000 -s 16384
-  check "rping -V: connects and verifies$suffix" "${throughout[@]}" rpings "$FAR" 12 60000
+  local suffix=$1 throughout=() size=16384 rping_size=60000 rounds=100 srq_lossy=0
+  # The other QPs go on while one waits to resend, so the clean end must outlast that wait.
+  local srq_clean=3000
+  [[ ! $suffix ]] || throughout=(lossy "$ALL_FRAMES") srq_lossy=12000
+  check_with_clean_end "ibv_rc_pingpong: polled" "$suffix" $size $((rounds - 1)) \
+    pingpong rc GID_V4 $rounds -s $size
+  check_with_clean_end "ibv_rc_pingpong: with events, over IPv6" "$suffix" $size $((rounds - 1)) \
+    pingpong rc GID_V6 $rounds -s $size -e
+  CHECK_TIMEOUT=300 check_with_clean_end "ibv_srq_pingpong: 16 QPs" "$suffix" $size $srq_lossy \
+    pingpong srq GID_V4 $((srq_lossy + srq_clean)) -s $size
+  check_with_clean_end "rping -V: connects and verifies" "$suffix" $rping_size $((rounds - 1)) \
+    rpings "$FAR" $rounds $rping_size
   check "ib_send_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest send_bw 16384 200
   check "ib_write_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest write_bw 16384 200
   check "ib_read_bw: 16 KiB messages$suffix" "${throughout[@]}" perftest read_bw 16384 200
