@@ -60,6 +60,14 @@ uses_transport() {
   json_holds "any(.neighbours[]; .address == \"$FAR\" and .transport == \"$1\")" ctl near neigh --json
 }
 
+# captures MODE: leaves a file for the host's tshark.
+captures() {
+  start capture pmd-ctl --control "$SCRATCH/near.sock" capture -w "$OUT/ping-$1.pcap"
+  wait_until 20 grep -q Capturing "$OUT/capture.log"
+  pings $FAR
+  stop capture INT
+}
+
 spares_pages() {
   expect_output 'keeping [1-9][0-9]* pages' hugepage-setup.sh --clear
   (($(<$HUGEPAGES/free_hugepages) == 0))
@@ -133,6 +141,7 @@ checks() {
     check "ping: $mode: 60,000 bytes" pings -s 60000 $FAR
     check "socat: $mode: 4 MiB of TCP arrive intact" carries_tcp
     check "pmd-ctl: $mode: the peer is reached in that mode" uses_transport $mode
+    check "pmd-ctl: $mode: captures a ping" captures $mode
     [[ $mode == ud ]] || check "hugepage-setup.sh: spares the pages in use" spares_pages
     check "pmd: $mode: stops on a signal, with no error and no page kept" stops_cleanly
     check "strace: $mode: a polling core makes no system call" polls_without_system_calls $mode
