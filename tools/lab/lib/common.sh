@@ -11,6 +11,8 @@ die() {
   exit 1
 }
 
+update_package_lists() { apt-get -qq update >&2 || note "apt-get update failed; trying the lists at hand"; }
+
 # install_packages NAME...: installs those Debian packages that are missing, and upgrades none.
 install_packages() {
   local name missing=()
@@ -20,7 +22,7 @@ install_packages() {
   ((${#missing[@]})) || return 0
   ((EUID == 0)) || die "missing packages; run: sudo apt-get install ${missing[*]}"
   note "installing ${missing[*]}"
-  apt-get -qq update >&2 || note "apt-get update failed; trying the lists at hand"
+  update_package_lists
   DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
     --no-install-recommends --no-upgrade "${missing[@]}" >&2
 }

@@ -19,6 +19,8 @@ start_pmd() {
     --ip "192.0.2.$1/24" --ipoib "198.51.100.$1/24" --ipoib "2001:db8::$1/64"
     --control "$SCRATCH/$1.sock" --state-dir "$SCRATCH/state-$1" "${@:4}")
   (($1 != 1)) || flags+=(--peer 192.0.2.2)
+  # Starting empties the log, and has_no_violation needs all of them.
+  [[ ! -e $OUT/pmd$1.log ]] || cat "$OUT/pmd$1.log" >>"$OUT/pmd$1-earlier.log"
   start_on "$1" "pmd$1" pmd "${flags[@]}"
   wait_until 20 holds "$1" '.state == "up"' status
 }
@@ -47,3 +49,13 @@ fresh_pair() {
 }
 
 answers() { on "$1" ping -q -c 1 -W 1 "$2" >/dev/null; }
+
+# The last check. A software NIC inside pmd only logs its violations.
+has_no_violation() {
+  local name mark='software NIC: violation: '
+  grep -qF "$mark" "$(command -v pmd)" || fail "pmd no longer logs a violation as: $mark"
+  # So that teardown counts too.
+  for name in pmd1 pmd2; do ! is_running "$name" || stop "$name"; done
+  cat "$OUT"/pmd[12]*.log >"$SCRATCH/logs"
+  ! grep -F "$mark" "$SCRATCH/logs" || fail "the driver broke a rule of the card"
+}

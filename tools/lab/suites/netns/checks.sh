@@ -4,6 +4,7 @@
 source "$LIB/namespaces.sh"
 
 TRANSFER_BYTES=100000000
+METRICS_PORT=9100
 BAD_WIRE=loss=0.02,reorder=0.02,dup=0.02,corrupt=0.02
 
 # pings HOST PING_ARGUMENT...: all of five are answered.
@@ -49,7 +50,7 @@ decodes() {
 }
 
 refuses_second_instance() {
-  expect_failure "$(pid_of pmd1)" on 1 timeout 20 pmd -d sim:iface=wire --ip 192.0.2.1/24 \
+  expect_failure "$(pid_of pmd1)" on 1 timeout $((20 * PATIENCE)) pmd -d sim:iface=wire --ip 192.0.2.1/24 \
     --ipoib 198.51.100.1/24 --control "$SCRATCH/1.sock"
   pings 1 198.51.100.2
 }
@@ -98,6 +99,25 @@ routes() {
   pings 1 203.0.113.9
 }
 
+scrape() {
+  printf 'GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n' |
+    on 1 socat -t $((10 * PATIENCE)) - "TCP:127.0.0.1:$METRICS_PORT" | sed '1,/^\r$/d'
+}
+
+# promtool_accepts COMMAND...: it would accept empty input too.
+promtool_accepts() {
+  expect_output '^pmd_up 1$' "$@"
+  promtool check metrics <<<"$OUTPUT"
+}
+
+has_valid_metrics() {
+  fresh_pair cm '' --metrics "$METRICS_PORT"
+  # The card's counters are read only once a second.
+  wait_until 10 holds 1 '.device != {}' stats
+  promtool_accepts ctl 1 metrics
+  promtool_accepts scrape
+}
+
 rides_out_link_flap() {
   on 2 ip link set wire down
   wait_until 10 holds 1 '.state == "link_down"' status
@@ -119,8 +139,8 @@ recovers_from() {
 answers_during_hang() {
   fresh_pair cm fault=hang,every=3
   wait_until 20 holds 1 '.control_busy_ms > 200' status
-  timeout 2 pmd-ctl --control "$SCRATCH/1.sock" dump qp-errors
-  timeout 2 pmd-ctl --control "$SCRATCH/1.sock" stats
+  timeout $((2 * PATIENCE)) pmd-ctl --control "$SCRATCH/1.sock" dump qp-errors
+  timeout $((2 * PATIENCE)) pmd-ctl --control "$SCRATCH/1.sock" stats
   wait_until 60 holds 1 '.counters.device_failures >= 1' stats
   wait_until 40 answers 1 198.51.100.2
 }
@@ -145,6 +165,7 @@ checks() {
   check "pmd: a second instance is refused" refuses_second_instance
   check "tshark, ud: InfiniBand with IP inside, and nothing malformed" decodes ud 100
   check "tshark, cm: InfiniBand with IP inside, and nothing malformed" decodes cm 4
+  check "promtool: accepts pmd-ctl metrics, and what pmd --metrics serves" has_valid_metrics
   check "pmd --route: a range behind a router answers" routes
   check "pmd: traffic resumes after a link flap" rides_out_link_flap
   check "pmd: the link returns after a firmware reset, on the same interface" recovers_from reset
@@ -158,4 +179,5 @@ checks() {
   done
   CHECK_TIMEOUT=300 check "socat, cm: 100 MB with 2% loss, reordering, duplication and corruption" \
     transfers_on_bad_wire
+  check "pmd: no software NIC has recorded a violation" has_no_violation
 }

@@ -41,6 +41,7 @@ sample() {
 }
 
 soaks() {
+  RANDOM=$SOAK_SEED
   fresh_pair cm "$WIRE,fault=random,every=5"
   stop pmd2
   start_peer cm
@@ -75,9 +76,10 @@ stays_flat() {
 
 checks() {
   CHECK_TIMEOUT=$((SOAK_SECONDS + 120)) \
-    check "pmd --tun: $SOAK_SECONDS s of random faults, with every echo intact" soaks
+    check "pmd --tun: $SOAK_SECONDS s of random faults from seed $SOAK_SEED, with every echo intact" soaks
   check "pmd: memory stays flat" stays_flat 2 "$SLACK_KIB"
   check "pmd: descriptors stay flat" stays_flat 3 0
   check "pmd: threads stay flat" stays_flat 4 0
   check "pmd: exits cleanly afterwards" stop pmd1
+  check "pmd: no software NIC has recorded a violation" has_no_violation
 }
