@@ -68,7 +68,9 @@ stage_built() {
   ((${#missing[@]})) || return 0
   if $BUILD; then
     note "building ${missing[*]}"
-    (cd "$REPO" && cargo build --quiet --release --locked --workspace "${missing[@]/#/$flag=}")
+    # With an example, features are those of the package's build, so no command is linked twice.
+    (cd "$REPO" && cargo build --quiet --release --locked --workspace --example=manuals \
+      "${missing[@]/#/$flag=}")
   fi
   cp "${missing[@]/#/$folder/}" "$STAGE/bin/"
 }
