@@ -111,12 +111,17 @@ fn serve(host: &mut Host, qp: QueuePair, count: usize) -> Result<()> {
             .post_slice(Request::write(sink), buffer.slice(0, size)?)?;
         send(host, qp, &[0; MESSAGE_LEN])?;
     }
-    // The client disconnects once it has the last message, which flushes our receive.
-    host.until(|completion| {
+    println!("served {count} rounds");
+    // The client disconnects once it has the last message, which flushes our receive. `rping` exits
+    // without repeating that request, so a lossy wire may keep it from us.
+    let end = host.until(|completion| {
         matches!(completion, Completion::Failed { status, .. } if *status == Status::FLUSHED)
             .then_some(())
-    })?;
-    println!("served {count} rounds");
+    });
+    match end {
+        Ok(()) => println!("the client has disconnected"),
+        Err(reason) => println!("the client has left without disconnecting: {reason}"),
+    }
     Ok(())
 }
 

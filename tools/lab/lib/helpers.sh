@@ -9,6 +9,14 @@ fail() {
 # expect_output PATTERN COMMAND...: the command succeeds, and prints a match of the pattern.
 expect_output() { expect_result 0 "$@"; }
 
+# answers_each COUNT PING_COMMAND...: none of the first so many requests goes unanswered.
+# Without a deadline, ping gives the last reply only twice the time that the others took.
+answers_each() {
+  local number
+  expect_output received "${@:2}" -c "$1" -w $((10 * PATIENCE)) || return
+  for ((number = 1; number <= $1; number++)); do output_has "icmp_seq=$number .*time=" || return; done
+}
+
 # expect_failure PATTERN COMMAND...: the command exits with 1, and prints a match of the pattern.
 expect_failure() { expect_result 1 "$@"; }
 

@@ -26,5 +26,5 @@ await_up() {
 # pings ARGUMENT...: once the peer has been found, three echo requests get three replies.
 pings() {
   wait_until 30 ping -qc 1 -W 2 "$@"
-  expect_output ' 3 received, 0% packet loss' ping -c 3 -i 0.2 -W 10 "$@"
+  answers_each 3 ping -i 0.2 "$@"
 }

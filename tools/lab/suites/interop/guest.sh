@@ -127,7 +127,9 @@ rping_server() {
   # It prints a round only once it has compared the two buffers.
   rping -c -V -v -a "${OURS[$1]%/*}" -S "$RC_SIZE" -C "$2" >"$SCRATCH/rounds"
   (($(grep -c '^ping data' "$SCRATCH/rounds") == $2))
-  expect_output "served $2 rounds" finish server
+  expect_output "served $2 rounds" finish server 90
+  # It asks only once to disconnect, so on a lossy wire that may never arrive.
+  [[ -e $SCRATCH/lossy ]] || output_has 'the client has disconnected'
 }
 
 # serve READY COMMAND...: starts a server, in place of any that a failed check has left.
@@ -138,6 +140,7 @@ serve() {
 }
 
 lose_frames() {
+  touch "$SCRATCH/lossy"
   echo 'wire loss=0.01' >>"$OUT/faults0"
   if [[ $PEER == rxe ]]; then
     tc qdisc add dev "$(virtio_interface)" root netem loss 1%

@@ -8,7 +8,7 @@ METRICS_PORT=9100
 BAD_WIRE=loss=0.02,reorder=0.02,dup=0.02,corrupt=0.02
 
 # pings HOST PING_ARGUMENT...: all of five are answered.
-pings() { expect_output ' 5 received' on "$1" ping -c 5 -i 0.05 -W 5 "${@:2}"; }
+pings() { answers_each 5 on "$1" ping -i 0.05 "${@:2}"; }
 
 # The sender's own kernel answers a broadcast too, so look for the other host.
 broadcasts() {
