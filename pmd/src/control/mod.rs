@@ -113,6 +113,7 @@ impl Control {
                 .unwrap_or_else(|error| self.give_up(&error));
         }
         busy |= self.verbs.step(&mut self.services);
+        let cores_started = self.condition.all_cores_started();
         if is_usable {
             busy |= self
                 .services
@@ -121,11 +122,10 @@ impl Control {
             busy |= self
                 .ipoib
                 .as_mut()
-                .is_some_and(|ipoib| ipoib.transmit(&self.services));
+                .is_some_and(|ipoib| ipoib.transmit(&self.services, cores_started));
         }
         if !self.condition.has_ended() {
-            self.publisher
-                .step(&mut self.services, self.condition.all_cores_started());
+            self.publisher.step(&mut self.services, cores_started);
         }
         busy
     }

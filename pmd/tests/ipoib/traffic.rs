@@ -296,3 +296,26 @@ fn a_neighbour_that_goes_stale_costs_no_packet() {
     }
     assert_eq!(counted(&net, 0, Counter::ConnectionsOpened), 1);
 }
+
+#[test]
+fn the_first_datagram_waits_for_cores_that_start_late() {
+    // With two cores, one never starts.
+    for (chip, cores) in CHIPS.into_iter().zip([1, 2]) {
+        let mut net = Net::new(chip);
+        let late = with_link(net.builder(0), link(0, Mode::Datagram));
+        let late = late.cpus(0..cores).open().unwrap();
+        start(&mut net, 1, link(1, Mode::Datagram).peer(underlay(0)));
+        Flow::new(v4(0), 1, 8).offer(net[1].core());
+        let _ = net.run_until(MOMENT, |_| {
+            pmd::internal::step(&late);
+            false
+        });
+        let mut ports = late.ports().unwrap();
+        let mut core = ports.remove(0).start().unwrap();
+        assert!(net.run_until(seconds(3), |_| {
+            pmd::internal::step(&late);
+            core.poll().unwrap();
+            core.recv_udp().is_some()
+        }));
+    }
+}

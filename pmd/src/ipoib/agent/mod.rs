@@ -6,6 +6,7 @@ mod lanes;
 mod operator;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
 use bnxt_driver::QpKind;
@@ -32,6 +33,8 @@ const RESOLVER: Role = Role {
 };
 /// QP1 and the resolver QP.
 const CONTROL_QPS: usize = 2;
+/// How long ARP and ND wait for the cores to start. An application need not start them all.
+const START_LIMIT: Duration = Duration::from_secs(2);
 
 /// One IPoIB link.
 pub(crate) struct Agent {
@@ -40,6 +43,7 @@ pub(crate) struct Agent {
     resolver: ControlQp,
     /// A message for which the resolver QP had no room.
     unsent: Option<link::Datagram>,
+    start_deadline: Instant,
     discovery: discovery::Discovery,
     connections: BTreeMap<ConnectionId, connections::Connection>,
     by_cm_id: BTreeMap<bnxt_ibcm::ConnectionId, ConnectionId>,
@@ -108,6 +112,7 @@ impl Agent {
             lanes,
             resolver,
             unsent: None,
+            start_deadline: services.now + START_LIMIT,
             discovery: discovery::Discovery::new(services.now),
             connections: BTreeMap::new(),
             by_cm_id: BTreeMap::new(),
@@ -140,7 +145,11 @@ impl Agent {
 
     /// Sends ARP and ND. Call it after QP1's turn: a new peer accepts them only once it has our
     /// SIDR reply.
-    pub(crate) fn transmit(&mut self, services: &Services) -> bool {
+    pub(crate) fn transmit(&mut self, services: &Services, cores_started: bool) -> bool {
+        // A peer would answer with datagrams, for which a core has no buffers until it starts.
+        if !cores_started && services.now < self.start_deadline {
+            return false;
+        }
         let mut busy = false;
         while let Some(datagram) = self.unsent.take().or_else(|| self.link.next_datagram()) {
             let Some(path) = self.discovery.path(datagram.host) else {
