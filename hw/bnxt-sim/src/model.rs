@@ -21,7 +21,7 @@ use crate::{Counters, Options, ViolationKind, profile};
 
 /// How often the heartbeat, the carrier and the statistics are seen to.
 const TICK: Duration = Duration::from_millis(20);
-const FRAMES_PER_STEP: usize = 32;
+const FRAMES_PER_STEP: usize = 64;
 /// The two addresses and a VLAN tag.
 const FILTERED_BYTES: usize = 16;
 

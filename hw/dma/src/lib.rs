@@ -17,6 +17,8 @@ mod pool;
 mod shelf;
 mod space;
 mod supply;
+#[allow(unsafe_code)]
+mod window;
 
 pub use buffer::DmaBuf;
 pub use error::{Bytes, Error};
@@ -25,6 +27,7 @@ pub use pool::{Packet, Pool, PoolMemory};
 pub use shelf::{EmptyShelf, Shelf, Slot};
 pub use space::{Backing, DmaSpace, SpaceId};
 pub use supply::HugepageSupply;
+pub use window::{Span, Window};
 
 /// The unit of allocation, and the least alignment of every [`DmaBuf`].
 pub const PAGE_SIZE: usize = 4096;

@@ -79,7 +79,7 @@ impl Header {
     #[inline(always)]
     pub(crate) fn parse(mut bytes: &[u8]) -> Option<(Self, &[u8])> {
         let bytes = &mut bytes;
-        let [opcode, flags] = take(bytes)?;
+        let ([opcode], [flags]) = (take(bytes)?, take(bytes)?);
         let pkey = u16::from_be_bytes(take(bytes)?);
         let (congestion, dest_qpn) = split(take(bytes)?);
         let (ack_request, psn) = split(take(bytes)?);

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::envelope::ipv4_sum;
 use crate::envelope::outer::*;
-use crate::{Flow, Header, Mac, Network, UDP_PORT, icrc};
+use crate::{Flow, Header, Mac, Network, Opcode, UDP_PORT, icrc};
 
 /// Why a frame is dropped before any QP sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -85,6 +85,15 @@ impl<'a> Packet<'a> {
             vlan,
             ip,
             udp,
+        })
+    }
+
+    /// Whether `frame`, if it parses at all, is a datagram over IPv4 with no tag and no immediate.
+    #[inline(always)]
+    pub fn looks_like_plain_datagram(frame: &[u8]) -> bool {
+        const OPCODE_AT: usize = ETHERNET_SIZE + IPV4_SIZE + UDP_SIZE;
+        frame.first_chunk::<MIN_FRAME>().is_some_and(|start| {
+            word(start, ETHERTYPE_AT) == ETHERTYPE_IPV4 && start[OPCODE_AT] == Opcode::UD_SEND.0
         })
     }
 

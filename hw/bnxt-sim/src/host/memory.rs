@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bnxt_dma::Mapping;
+use bnxt_dma::{Mapping, Span, Window};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::violation::{ViolationKind, Violations};
@@ -32,23 +32,26 @@ pub type DmaTap = Box<dyn FnMut(Transfer, &'static str, &mut [u8]) + Send>;
 #[derive(Clone)]
 struct Region {
     iova: u64,
-    len: u64,
-    mapping: Arc<Mapping>,
-    /// Where `iova` lies in the mapping.
-    offset: usize,
+    window: Window,
 }
 
 impl Region {
     fn end(&self) -> u64 {
-        self.iova + self.len
+        self.iova + self.window.size() as u64
     }
 
-    /// The place in the mapping of `len` bytes at `iova`, if they all lie here.
+    /// The `len` bytes at `iova`, if they all lie here.
     #[inline(always)]
-    fn place(&self, iova: u64, len: usize) -> Option<(&Mapping, usize)> {
-        let start = iova.wrapping_sub(self.iova);
-        let fits = start < self.len && len as u64 <= self.len - start;
-        fits.then(|| (&*self.mapping, self.offset + start as usize))
+    fn place(&self, iova: u64, len: usize) -> Option<Span<'_>> {
+        self.window.span(iova.wrapping_sub(self.iova), len)
+    }
+
+    fn part(&self, range: Range<u64>) -> Self {
+        let (offset, len) = (range.start - self.iova, range.end - range.start);
+        Self {
+            iova: range.start,
+            window: self.window.part(offset as usize, len as usize),
+        }
     }
 }
 
@@ -80,15 +83,8 @@ impl Memory {
         let len = (mapping.len() as u64).min(u64::MAX - iova);
         self.unmap(iova, len);
         let index = self.regions.partition_point(|region| region.iova < iova);
-        self.regions.insert(
-            index,
-            Region {
-                iova,
-                len,
-                mapping,
-                offset: 0,
-            },
-        );
+        let window = Window::new(mapping).part(0, len as usize);
+        self.regions.insert(index, Region { iova, window });
     }
 
     pub fn set_tap(&mut self, tap: Option<DmaTap>) {
@@ -106,35 +102,27 @@ impl Memory {
         }
         self.hints.fill(None);
         let (low, high) = (&self.regions[first], &self.regions[last - 1]);
-        let below = (low.iova < iova).then(|| Region {
-            len: iova - low.iova,
-            ..low.clone()
-        });
-        let above = (high.end() > end).then(|| Region {
-            iova: end,
-            len: high.end() - end,
-            offset: high.offset + (end - high.iova) as usize,
-            ..high.clone()
-        });
+        let below = (low.iova < iova).then(|| low.part(low.iova..iova));
+        let above = (high.end() > end).then(|| high.part(end..high.end()));
         self.regions
             .splice(first..last, below.into_iter().chain(above));
     }
 
     #[inline(always)]
     pub fn read(&mut self, iova: u64, into: &mut [u8], what: &'static str) -> Result<(), DmaFault> {
-        let Some((mapping, offset)) = self.hinted(iova, into.len()) else {
+        let Some(span) = self.hinted(iova, into.len()) else {
             return self.read_in_pieces(iova, into, what);
         };
-        mapping.copy_out(offset, into);
+        span.copy_out(into);
         Ok(())
     }
 
     #[inline(always)]
     pub fn write(&mut self, iova: u64, bytes: &[u8], what: &'static str) -> Result<(), DmaFault> {
-        let Some((mapping, offset)) = self.hinted(iova, bytes.len()) else {
+        let Some(span) = self.hinted(iova, bytes.len()) else {
             return self.write_in_pieces(iova, bytes, what);
         };
-        mapping.copy_in(offset, bytes);
+        span.copy_in(0, bytes);
         Ok(())
     }
 
@@ -170,10 +158,13 @@ impl Memory {
             place => place,
         };
         match (place, rest.split_first_chunk()) {
-            (Some((mapping, offset)), Some((word, after))) if offset.is_multiple_of(WORD) => {
-                mapping.copy_in(offset, before);
-                mapping.copy_in(offset + before.len() + WORD, after);
-                mapping.store_u64(offset + before.len(), u64::from_le_bytes(*word));
+            (Some(span), Some((word, after))) if span.is_aligned() => {
+                // Wider loads would stall on an entry that has just been stored in words.
+                for (index, word) in before.as_chunks::<WORD>().0.iter().enumerate() {
+                    span.copy_in(index * WORD, word);
+                }
+                span.copy_in(before.len() + WORD, after);
+                span.store(before.len(), *word);
                 Ok(())
             }
             _ => Err(self.fault(iova, len, what, "is misaligned or not mapped")),
@@ -182,7 +173,7 @@ impl Memory {
 
     /// Checks that a range is mapped, without touching it.
     pub fn probe(&mut self, iova: u64, len: usize, what: &'static str) -> Result<(), DmaFault> {
-        self.each_piece(iova, len, what, |_, _, _| {})
+        self.each_piece(iova, len, what, |_, _| {})
     }
 
     #[cold]
@@ -192,8 +183,8 @@ impl Memory {
         into: &mut [u8],
         what: &'static str,
     ) -> Result<(), DmaFault> {
-        self.each_piece(iova, into.len(), what, |mapping, offset, piece| {
-            mapping.copy_out(offset, &mut into[piece])
+        self.each_piece(iova, into.len(), what, |span, piece| {
+            span.copy_out(&mut into[piece])
         })?;
         if let Some(tap) = &mut self.tap {
             tap(Transfer::Read, what, into);
@@ -212,8 +203,8 @@ impl Memory {
         if let Some(tap) = &mut self.tap {
             tap(Transfer::Write, what, bytes.to_mut());
         }
-        self.each_piece(iova, bytes.len(), what, |mapping, offset, piece| {
-            mapping.copy_in(offset, &bytes[piece])
+        self.each_piece(iova, bytes.len(), what, |span, piece| {
+            span.copy_in(0, &bytes[piece])
         })
     }
 
@@ -235,34 +226,33 @@ impl Memory {
         published
     }
 
-    /// Calls `visit` with the mapping, the offset in it and the place in the range of each part of
-    /// a range.
+    /// Calls `visit` with each part of a range, and its place in the range.
     fn each_piece(
         &mut self,
         iova: u64,
         len: usize,
         what: &'static str,
-        mut visit: impl FnMut(&Mapping, usize, Range<usize>),
+        mut visit: impl FnMut(Span<'_>, Range<usize>),
     ) -> Result<(), DmaFault> {
         let mut done = 0;
         while done < len {
             // No region reaches the top of the address space, so this fails before it can wrap.
             let address = iova + done as u64;
-            let found = self
-                .search(address)
-                .and_then(|region| Some((region.end(), region.place(address, 1)?)));
-            let Some((end, (mapping, offset))) = found else {
+            let found = self.search(address).and_then(|region| {
+                let part = (region.end() - address).min((len - done) as u64) as usize;
+                Some((region.place(address, part)?, part))
+            });
+            let Some((span, part)) = found else {
                 return Err(self.fault(iova, len, what, "is not mapped"));
             };
-            let part = (end - address).min((len - done) as u64) as usize;
-            visit(mapping, offset, done..done + part);
+            visit(span, done..done + part);
             done += part;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn hinted(&self, iova: u64, len: usize) -> Option<(&Mapping, usize)> {
+    fn hinted(&self, iova: u64, len: usize) -> Option<Span<'_>> {
         self.hints[hint_of(iova)].as_ref()?.place(iova, len)
     }
 

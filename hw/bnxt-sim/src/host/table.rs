@@ -38,6 +38,17 @@ impl<T> Table<T> {
         self.slots.get_mut(index)?.as_mut()
     }
 
+    /// As `iter().any`, in a loop that is sure to be inlined.
+    #[inline(always)]
+    pub fn any(&self, test: impl Fn(&T) -> bool) -> bool {
+        for slot in &self.slots {
+            if slot.as_ref().is_some_and(&test) {
+                return true;
+            }
+        }
+        false
+    }
+
     pub fn remove(&mut self, id: u32) -> Option<T> {
         let index = self.index_of(id);
         self.slots.get_mut(index)?.take()

@@ -118,7 +118,7 @@ impl Statistics {
         host.count(self.context, Traffic::TxUnicast, length);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count_accepted(&mut self, host: &mut Host, opcode: Opcode, length: usize) {
         self.accepted.add(opcode, length);
         host.count(self.context, Traffic::RxUnicast, length);

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use bnxt_hsi::rcfw::GidEntry;
-use bnxt_roce::{Envelope, Flow, Network, Packet};
+use bnxt_roce::{Envelope, Flow, Network};
 
 use crate::wire::Mac;
 
@@ -28,11 +28,10 @@ impl Gid {
         }
     }
 
-    /// Whether `packet` is addressed to it. A tag with VLAN 0 carries only a priority.
-    #[inline]
-    pub fn takes(&self, packet: &Packet<'_>) -> bool {
-        self.address == packet.destination_gid()
-            && self.vlan.unwrap_or(0) == packet.vlan().unwrap_or(0) & VLAN_ID_MASK
+    /// Whether it takes a packet for `address` with this tag. VLAN 0 carries only a priority.
+    #[inline(always)]
+    pub fn takes(&self, address: Ipv6Addr, tag: Option<u16>) -> bool {
+        self.address == address && self.vlan.unwrap_or(0) == tag.unwrap_or(0) & VLAN_ID_MASK
     }
 }
 

@@ -18,8 +18,23 @@ use crate::host::Host;
 
 impl Engine {
     /// Takes a frame, unless it is not RoCEv2. Any answer waits for the next step.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, host: &mut Host, frame: &[u8]) -> bool {
+        if Packet::looks_like_plain_datagram(frame) {
+            // The same checks, in a copy from which the compiler drops all other kinds of frame.
+            self.take_frame(host, frame)
+        } else {
+            self.take_any_frame(host, frame)
+        }
+    }
+
+    #[inline(never)]
+    fn take_any_frame(&mut self, host: &mut Host, frame: &[u8]) -> bool {
+        self.take_frame(host, frame)
+    }
+
+    #[inline(always)]
+    fn take_frame(&mut self, host: &mut Host, frame: &[u8]) -> bool {
         let outcome = match Packet::parse(frame) {
             Ok(packet) => self.deliver(host, &packet).map(|()| packet.header.opcode),
             Err(Malformed::NotRoce) => return false,
@@ -41,12 +56,14 @@ impl Engine {
     #[inline(always)]
     fn deliver(&mut self, host: &mut Host, packet: &Packet<'_>) -> Result<(), Discard> {
         let (header, shared) = (&packet.header, &mut self.shared);
-        let is_ours =
-            header.is_in_default_partition() && shared.gids.iter().any(|gid| gid.takes(packet));
+        let (address, tag) = (packet.destination_gid(), packet.vlan());
+        if !header.is_in_default_partition() || !shared.gids.any(|gid| gid.takes(address, tag)) {
+            return Err(Discard::Misaddressed);
+        }
         let qp = self
             .qps
             .get_mut(header.dest_qpn)
-            .filter(|qp| is_ours && qp.is_receiving());
+            .filter(|qp| qp.is_receiving());
         let qp = qp.ok_or(Discard::Misaddressed)?;
         match &qp.service {
             Service::Datagram { endpoint, .. } if endpoint.accepts(header) => qp

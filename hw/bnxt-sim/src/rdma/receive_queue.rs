@@ -52,7 +52,7 @@ impl ReceiveQueue {
         if header.wqe_type != wqe::kind::RECEIVE
             || !(HEADER_SLOTS as u32 + fewest..=self.stride).contains(&slots)
         {
-            return Err(self.refuse(host, &header));
+            return Err(self.refuse(host, header.wqe_type, header.wqe_size));
         }
         if slots > USUAL_SLOTS {
             into.load(&mut host.memory, &self.pages, ring_slots, first, slots)
@@ -62,10 +62,10 @@ impl ReceiveQueue {
     }
 
     #[cold]
-    fn refuse(&self, host: &mut Host, header: &Receive) -> Fault {
+    fn refuse(&self, host: &mut Host, kind: u8, slots: u8) -> Fault {
         let message = format!(
-            "the receive request at {} has type {:#x} and {} slots, in a queue of {} slots each",
-            self.ring.consumer, header.wqe_type, header.wqe_size, self.stride
+            "the receive request at {} has type {kind:#x} and {slots} slots, in a queue of {} slots each",
+            self.ring.consumer, self.stride
         );
         host.violation(ViolationKind::Descriptor, message);
         Fault::BadReceive

@@ -80,6 +80,8 @@ struct Sender<'a, 'wire> {
 }
 
 impl Sender<'_, '_> {
+    /// Not inlined, so that its loop has the registers to itself.
+    #[inline(never)]
     fn send_datagrams(&mut self, endpoint: &mut ud::Endpoint, mtu: Mtu) -> Result<Turn, SendError> {
         let Self {
             host,

@@ -96,9 +96,13 @@ impl Buffers<'_> {
         if let Some((key, address)) = self.in_first(offset, into.len()) {
             return keys.read(memory, self.claim, key, address, into);
         }
-        self.each_piece(offset, into.len(), |key, address, piece| {
-            keys.read(memory, self.claim, key, address, &mut into[piece])
-        })
+        let claim = self.claim;
+        Self::each_piece(
+            self.entries,
+            offset,
+            into.len(),
+            move |key, address, piece| keys.read(memory, claim, key, address, &mut into[piece]),
+        )
     }
 
     #[inline(always)]
@@ -112,9 +116,13 @@ impl Buffers<'_> {
         if let Some((key, address)) = self.in_first(offset, bytes.len()) {
             return keys.write(memory, self.claim, key, address, bytes);
         }
-        self.each_piece(offset, bytes.len(), |key, address, piece| {
-            keys.write(memory, self.claim, key, address, &bytes[piece])
-        })
+        let claim = self.claim;
+        Self::each_piece(
+            self.entries,
+            offset,
+            bytes.len(),
+            move |key, address, piece| keys.write(memory, claim, key, address, &bytes[piece]),
+        )
     }
 
     /// The key and address of a transfer that is not empty and lies in the first entry.
@@ -130,15 +138,16 @@ impl Buffers<'_> {
         })
     }
 
-    /// Calls `visit` with the key, address and range within the transfer of each piece.
+    /// Calls `visit` with the key, address and range within the transfer of each piece. It does
+    /// not borrow `self`, so that callers can keep that in registers.
     #[inline(never)]
     fn each_piece(
-        &self,
+        entries: &[Sge],
         mut skip: u32,
         length: usize,
         mut visit: impl FnMut(u32, u64, std::ops::Range<usize>) -> Result<(), AccessError>,
     ) -> Result<(), AccessError> {
-        let (mut entries, mut done) = (self.entries.iter(), 0);
+        let (mut entries, mut done) = (entries.iter(), 0);
         while done < length {
             let entry = entries.next().ok_or(Denial::Range)?;
             if skip >= entry.length.get() {

@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod clmul;
+#[cfg(target_arch = "x86_64")]
+mod wide;
 
 use crate::envelope::outer::*;
 
@@ -12,6 +14,9 @@ pub(crate) const SIZE: usize = 4;
 const AFTER_ROUTE_HEADER: u32 = 0x2144_df1c;
 /// Covers the outer headers and the base transport header.
 const MASK_SIZE: usize = 64;
+/// From this length on, `crc32fast` and its wider registers take over after the headers.
+#[cfg(target_arch = "x86_64")]
+const LONG: usize = 384;
 /// Where the congestion bits are in the base transport header.
 const CONGESTION_AT: usize = 4;
 
@@ -48,11 +53,20 @@ static IPV6_MASK: Mask = mask(&{
 /// The ICRC of `packet`, which runs from the IP header to the end of the padded payload.
 #[inline(always)]
 pub(crate) fn compute(packet: &[u8], is_ipv6: bool) -> u32 {
-    let mask = if is_ipv6 { &IPV6_MASK } else { &IPV4_MASK };
     #[cfg(target_arch = "x86_64")]
     {
-        /// From this length on, `crc32fast` and its wider registers take over after the headers.
-        const LONG: usize = 384;
+        static IPV4: wide::WideMask = wide::WideMask::new(&IPV4_MASK);
+        static IPV6: wide::WideMask = wide::WideMask::new(&IPV6_MASK);
+        if let Some(crc) = wide::icrc(packet, if is_ipv6 { &IPV6 } else { &IPV4 }) {
+            return crc;
+        }
+    }
+    narrow(packet, if is_ipv6 { &IPV6_MASK } else { &IPV4_MASK })
+}
+
+fn narrow(packet: &[u8], mask: &Mask) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    {
         let (head, rest) = packet.split_at(if packet.len() < LONG {
             packet.len()
         } else {
@@ -96,23 +110,15 @@ mod tests {
     }
 
     #[test]
-    fn the_fast_routine_agrees_with_the_portable_one_at_every_length() {
+    fn the_fast_routines_agree_with_the_portable_one_at_every_length() {
         let bytes: Vec<u8> = (0..4300u32)
             .map(|index| (index.wrapping_mul(0x9e37_79b9) >> 24) as u8)
             .collect();
         for packet in (0..bytes.len()).map(|length| &bytes[..length]) {
-            assert_eq!(
-                compute(packet, false),
-                portable(packet, &IPV4_MASK),
-                "{}",
-                packet.len()
-            );
-            assert_eq!(
-                compute(packet, true),
-                portable(packet, &IPV6_MASK),
-                "{}",
-                packet.len()
-            );
+            for (is_ipv6, mask) in [(false, &IPV4_MASK), (true, &IPV6_MASK)] {
+                let fast = [compute(packet, is_ipv6), narrow(packet, mask)];
+                assert_eq!(fast, [portable(packet, mask); 2], "{}", packet.len());
+            }
         }
     }
 }
