@@ -59,17 +59,23 @@ soaks() {
   wait_until 40 answers 1 198.51.100.2
 }
 
-# least COLUMN FROM TO: a leak raises the least value of a period, and a passing peak does not.
-least() {
+# sorted COLUMN FROM TO: the samples of a period.
+sorted() {
   awk -v column="$1" -v from="$2" -v to="$3" '$1 >= from && $1 < to { print $column }' "$SAMPLES" |
-    sort -n | sed -n 1p
+    sort -n
 }
 
-# stays_flat COLUMN SLACK: in the last third of the run, against the first.
+# For memory: a leak raises the least value, and a passing peak does not.
+least() { sed -n 1p; }
+
+# For counts, which dip for a moment as a failing device is closed.
+median() { awk '{ values[NR] = $1 } END { print values[int((NR + 1) / 2)] }'; }
+
+# stays_flat COLUMN SLACK least|median: in the last third of the run, against the first.
 stays_flat() {
   local third=$((SOAK_SECONDS / 3)) first last
-  first=$(least "$1" 0 "$third")
-  last=$(least "$1" $((2 * third)) $((2 * SOAK_SECONDS)))
+  first=$(sorted "$1" 0 "$third" | "$3")
+  last=$(sorted "$1" $((2 * third)) $((2 * SOAK_SECONDS)) | "$3")
   echo "first ${first:?no samples}, last ${last:?no samples}"
   ((last <= first + $2))
 }
@@ -77,9 +83,9 @@ stays_flat() {
 checks() {
   CHECK_TIMEOUT=$((SOAK_SECONDS + 120)) \
     check "pmd --tun: $SOAK_SECONDS s of random faults from seed $SOAK_SEED, with every echo intact" soaks
-  check "pmd: memory stays flat" stays_flat 2 "$SLACK_KIB"
-  check "pmd: descriptors stay flat" stays_flat 3 0
-  check "pmd: threads stay flat" stays_flat 4 0
+  check "pmd: memory stays flat" stays_flat 2 "$SLACK_KIB" least
+  check "pmd: descriptors stay flat" stays_flat 3 0 median
+  check "pmd: threads stay flat" stays_flat 4 0 median
   check "pmd: exits cleanly afterwards" stop pmd1
   check "pmd: no software NIC has recorded a violation" has_no_violation
 }
