@@ -14,7 +14,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use host::{Host, PATIENCE};
+use host::{Host, PATIENCE, Silence};
 use pmd::verbs::{Access, Completion, QueuePair, Region, Remote, Request, Status};
 
 /// Every message is a buffer's address, key and size, big-endian. The server's mean only "go on".
@@ -120,7 +120,13 @@ fn serve(host: &mut Host, qp: QueuePair, count: usize) -> Result<()> {
     });
     match end {
         Ok(()) => println!("the client has disconnected"),
-        Err(reason) => println!("the client has left without disconnecting: {reason}"),
+        Err(reason)
+            if reason.is::<Silence>()
+                || reason.downcast_ref() == Some(&Status::RETRIES_EXCEEDED) =>
+        {
+            println!("the client has left without disconnecting: {reason}");
+        }
+        Err(reason) => return Err(reason),
     }
     Ok(())
 }

@@ -12,6 +12,10 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A real poller would spin. These examples share their CPUs with their peers.
 pub const NAP: Duration = Duration::from_micros(500);
 
+#[derive(Debug, thiserror::Error)]
+#[error("the peer has been silent for {PATIENCE:?}")]
+pub struct Silence;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// A PCI address bound to vfio-pci, or sim:OPTION,...
@@ -56,10 +60,7 @@ impl Host {
                     _ => {}
                 }
             }
-            ensure!(
-                start.elapsed() < PATIENCE,
-                "the peer has been silent for {PATIENCE:?}"
-            );
+            ensure!(start.elapsed() < PATIENCE, Silence);
             thread::sleep(NAP);
         }
     }
