@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bnxt_diag::{Gauge, Probe};
 
 use crate::cache::{CoreMonitor, Sampler};
-use crate::control::{HaltOnDrop, Handle};
+use crate::control::{ControlHandle, HaltOnDrop};
 use crate::ipoib::{DataPath, IdleDataPath};
 use crate::pools::{Pools, PoolsMemory};
 use crate::verbs::Verbs;
@@ -20,7 +20,7 @@ pub struct Port {
     pub(crate) pools: PoolsMemory,
     pub(crate) ipoib: Option<IdleDataPath>,
     pub(crate) cache: Option<CoreMonitor>,
-    pub(crate) control: Handle,
+    pub(crate) control: ControlHandle,
     pub(crate) presence: Arc<()>,
 }
 
@@ -43,7 +43,7 @@ impl Port {
         } = self;
         let probe = control.hub().core_probe(index);
         let occupancy = cache.and_then(|cache| cache.watch_this_core(index, cpu));
-        if let Some(cpu) = cpu.filter(|_| !control.hook.clock.is_virtual()) {
+        if let Some(cpu) = cpu.filter(|_| !control.backend.clock.is_virtual()) {
             affinity::pin_to(cpu)?;
             probe.set_cpu(cpu);
         }
@@ -55,7 +55,7 @@ impl Port {
         let mut core = Core {
             index,
             ipoib: ipoib
-                .map(|idle| DataPath::new(idle, Rc::clone(&pools), control.hook.clock.clone())),
+                .map(|idle| DataPath::new(idle, Rc::clone(&pools), control.backend.clock.clone())),
             pools,
             verbs: None,
             busy_polls: 0,
@@ -89,7 +89,7 @@ pub struct Core {
     pub(crate) busy_polls: u8,
     pub(crate) probe: Probe,
     _occupancy: Option<Sampler>,
-    pub(crate) control: Handle,
+    pub(crate) control: ControlHandle,
     _presence: Arc<()>,
 }
 
@@ -130,8 +130,8 @@ impl Core {
 
     #[inline(always)]
     pub(crate) fn poll_link(&mut self) -> usize {
-        let hook = &self.control.hook;
-        let mut work = usize::from(hook.is_simulated() && hook.step_software_nic());
+        let backend = &self.control.backend;
+        let mut work = usize::from(backend.is_simulated() && backend.step_software_nic());
         if let Some(ipoib) = &mut self.ipoib {
             work += ipoib.poll();
         }

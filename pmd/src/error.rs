@@ -58,7 +58,7 @@ impl Error {
     /// For the data path: inlined, so that a caller who only tests for failure never builds it.
     #[inline(always)]
     pub(crate) fn fixed(kind: ErrorKind, message: &'static str) -> Self {
-        crate::lane::rarely();
+        crate::poller::rarely();
         Self {
             kind,
             message: Cow::Borrowed(message),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bnxt_diag::Hub;
 pub use bnxt_driver::Probe;
 
+use crate::backend::Backend;
 use crate::clock::Clock;
 pub use crate::clock::VirtualClock;
 use crate::control::Session;
 pub use crate::device_name::DeviceName;
-use crate::hook::Hook;
 use crate::{Nic, NicBuilder, Result};
 
 /// Where the NIC's counters, dumps and status are.
@@ -43,13 +43,13 @@ pub fn step(nic: &Nic) -> bool {
 
 /// Tries `device` from reset to a loopback packet. An error means that it could not be opened.
 pub fn probe(device: &DeviceName) -> Result<Probe> {
-    let hook = Hook::new(device, Clock::default())?;
-    let function = crate::nic::open_function(device, &hook)?;
-    Ok(Probe::run(function, Default::default(), Box::new(hook)))
+    let backend = Backend::new(device, Clock::default())?;
+    let function = crate::nic::open_function(device, &backend)?;
+    Ok(Probe::run(function, Default::default(), Box::new(backend)))
 }
 
 /// The software NIC behind `nic`, if it is one.
 #[cfg(feature = "sim")]
 pub fn card(nic: &Nic) -> Option<bnxt_sim::Card> {
-    nic.hook.card.clone()
+    nic.backend.card.clone()
 }

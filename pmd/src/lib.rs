@@ -35,6 +35,7 @@
 #![forbid(unsafe_code)]
 
 mod affinity;
+mod backend;
 mod batch;
 mod builder;
 pub mod cache;
@@ -45,16 +46,15 @@ mod core;
 mod device_name;
 mod error;
 mod event;
-mod hook;
 #[doc(hidden)]
 pub mod internal;
 mod ipoib;
-mod lane;
 #[cfg(doctest)]
 mod must_not_compile;
 mod nic;
 mod observers;
 mod packet;
+mod poller;
 mod pools;
 #[cfg(feature = "smoltcp")]
 pub mod smoltcp;

@@ -8,12 +8,12 @@ use bnxt_diag::{Hub, State};
 use bnxt_vfio::host::Host;
 use bnxt_vfio::{PciFunction, VfioFunction};
 
+use crate::backend::Backend;
 use crate::builder::DEFAULT_MTU;
 use crate::cache::CoreMonitor;
 use crate::control::{Owner, Session};
 use crate::device_name::DeviceName;
 use crate::event::Events;
-use crate::hook::Hook;
 use crate::observers::Observers;
 use crate::{Cidr, Core, Error, ErrorKind, Event, NicBuilder, Port, Result};
 
@@ -40,7 +40,7 @@ impl Stopper {
 pub struct Nic {
     settings: NicBuilder,
     device: DeviceName,
-    pub(crate) hook: Hook,
+    pub(crate) backend: Backend,
     pub(crate) owner: Owner,
     ports: Mutex<Vec<Port>>,
     /// None after a failed reopen.
@@ -48,8 +48,11 @@ pub struct Nic {
     _observers: Observers,
 }
 
-pub(crate) fn open_function(device: &DeviceName, hook: &Hook) -> Result<Box<dyn PciFunction>> {
-    match (device, hook.function()) {
+pub(crate) fn open_function(
+    device: &DeviceName,
+    backend: &Backend,
+) -> Result<Box<dyn PciFunction>> {
+    match (device, backend.function()) {
         (_, Some(software)) => Ok(software),
         (DeviceName::Pci(address), _) => {
             Ok(Box::new(VfioFunction::open(*address).map_err(Error::host)?))
@@ -87,7 +90,7 @@ impl Nic {
         let observers = Observers::start(&settings, &device, &hub)?;
         let cache = CoreMonitor::open(&settings, &hub);
         let mut nic = Self {
-            hook: Hook::new(&device, settings.clock.clone())?,
+            backend: Backend::new(&device, settings.clock.clone())?,
             owner: Owner {
                 hub,
                 events: Events::new(),
@@ -105,14 +108,14 @@ impl Nic {
     }
 
     fn start_session(&mut self) -> Result<()> {
-        let function = open_function(&self.device, &self.hook)?;
+        let function = open_function(&self.device, &self.backend)?;
         let mtu = self
             .settings
             .mtu
-            .or(self.hook.wire_mtu())
+            .or(self.backend.wire_mtu())
             .unwrap_or(DEFAULT_MTU);
         let (session, ports) =
-            Session::start(function, mtu, &self.settings, &self.hook, &self.owner)?;
+            Session::start(function, mtu, &self.settings, &self.backend, &self.owner)?;
         // A reopened device must not repeat its connection ids.
         self.settings.seed = self
             .settings

@@ -9,8 +9,8 @@ use bnxt_hsi::wqe::flags::SIGNAL;
 
 use crate::error::at_most;
 use crate::queues::{
-    Completion, CompletionRing, Cqe, Destination, Operation, Position, Receipt, ReceiveRing,
-    Request, Ringer, Segment, SendRing, SendShape, Snapshot, WqeCopy,
+    Completion, CompletionRing, Cqe, Destination, DoorbellWriter, Operation, Position, ReceiveRing,
+    RecvCompletion, Request, SendRing, SendShape, Sge, Snapshot, WqeCopy,
 };
 use crate::{AhId, CqId, Device, Error, Event, PdId, QpFault, QpKind, QpSpec, Qpn, Receive};
 
@@ -59,7 +59,9 @@ impl fmt::Display for PortFailure {
             (_, Some(Completion::Sent { status, .. })) if status != STATUS_OK => {
                 write!(f, "a send ended with vendor status {status}")
             }
-            (_, Some(Completion::Received(Receipt { status, .. }))) if status != STATUS_OK => {
+            (_, Some(Completion::Received(RecvCompletion { status, .. })))
+                if status != STATUS_OK =>
+            {
                 write!(f, "a receive ended with vendor status {status}")
             }
             (_, Some(Completion::Terminal { .. })) => f.write_str("the card stopped the QP"),
@@ -73,7 +75,7 @@ impl fmt::Display for PortFailure {
 pub struct DatagramPort {
     qpn: Qpn,
     memory: Memory,
-    ringer: Ringer,
+    ringer: DoorbellWriter,
     max_payload: usize,
     /// The latest datagram, with the room before it.
     latest: Vec<u8>,
@@ -120,8 +122,8 @@ impl Buffers {
         self.index(request) * self.size
     }
 
-    fn segment(&self, request: u32, len: usize) -> Segment {
-        Segment::at(self.memory.iova() + self.offset(request) as u64, len as u32)
+    fn segment(&self, request: u32, len: usize) -> Sge {
+        Sge::at(self.memory.iova() + self.offset(request) as u64, len as u32)
     }
 }
 
@@ -362,11 +364,11 @@ impl DatagramPort {
         None
     }
 
-    fn is_next(&self, receipt: &Receipt) -> bool {
+    fn is_next(&self, receipt: &RecvCompletion) -> bool {
         receipt.handle == HANDLE && receipt.tag == self.memory.receives.next_tag()
     }
 
-    fn is_sound(&self, receipt: &Receipt) -> bool {
+    fn is_sound(&self, receipt: &RecvCompletion) -> bool {
         let lengths = GRH_SIZE..=self.memory.receive_buffers.size;
         receipt.status == STATUS_OK && lengths.contains(&(receipt.length as usize))
     }
@@ -393,7 +395,7 @@ impl DatagramPort {
 }
 
 /// `None` for what is not RoCEv2.
-fn parse<'a>(receipt: &Receipt, bytes: &'a [u8]) -> Option<Datagram<'a>> {
+fn parse<'a>(receipt: &RecvCompletion, bytes: &'a [u8]) -> Option<Datagram<'a>> {
     fn addresses<const SIZE: usize, Address: From<[u8; SIZE]> + Into<IpAddr>>(
         bytes: &[u8],
     ) -> Option<[IpAddr; 2]> {

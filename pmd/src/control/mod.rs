@@ -18,7 +18,7 @@ use publish::Publisher;
 pub(crate) use qp::{ControlQp, Role};
 pub(crate) use services::Services;
 use session::Condition;
-pub(crate) use session::{HaltOnDrop, Handle, Owner, Session};
+pub(crate) use session::{ControlHandle, HaltOnDrop, Owner, Session};
 
 use crate::pools::PoolsMemory;
 use crate::{Event, NicBuilder, Port, Result, ipoib, verbs};
@@ -43,7 +43,7 @@ impl Control {
         mtu: u16,
         settings: &NicBuilder,
         condition: Arc<Condition>,
-        handle: &Handle,
+        handle: &ControlHandle,
     ) -> Result<(Self, Vec<Port>)> {
         let dma = function.dma();
         let pool_bytes = settings.core_count() * settings.pool_sizes().bytes();
@@ -54,9 +54,9 @@ impl Control {
         let device = Device::open(
             function,
             settings.driver(mtu),
-            Box::new(handle.hook.clone()),
+            Box::new(handle.backend.clone()),
         )?;
-        let mut services = Services::open(device, settings, &handle.hook, &condition.owner)?;
+        let mut services = Services::open(device, settings, &handle.backend, &condition.owner)?;
         let open_link = |link| ipoib::Agent::open(&mut services, link, settings);
         let (ipoib, data_paths) = settings.ipoib.as_ref().map(open_link).transpose()?.unzip();
         let mut data_paths = data_paths.into_iter().flatten();

@@ -12,8 +12,8 @@ use bnxt_underlay::Underlay;
 use super::management::Management;
 use super::paths::{Demand, Paths};
 use super::{Owner, PathState, PathsId, TURN_BUDGET};
+use crate::backend::Backend;
 use crate::event::Events;
-use crate::hook::Hook;
 use crate::{Error, Event, NicBuilder, Result};
 
 /// The DSCP is the upper six bits of the traffic class.
@@ -37,17 +37,17 @@ pub(crate) struct Services {
     pub(super) paths: Paths,
     management: Management,
     events: Events,
-    hook: Hook,
+    backend: Backend,
 }
 
 impl Services {
     pub(super) fn open(
         mut device: Device,
         settings: &NicBuilder,
-        hook: &Hook,
+        backend: &Backend,
         owner: &Owner,
     ) -> Result<Self> {
-        let now = hook.clock.now();
+        let now = backend.clock.now();
         let (mac, path_mtu) = (device.info().mac, device.info().path_mtu);
         let underlay = Underlay::new(settings.underlay(mac), now)
             .map_err(|error| Error::invalid(error.to_string()))?;
@@ -82,7 +82,7 @@ impl Services {
             now,
             random,
             events: owner.events.clone(),
-            hook: hook.clone(),
+            backend: backend.clone(),
         })
     }
 
@@ -98,9 +98,9 @@ impl Services {
     }
 
     pub(super) fn begin_turn(&mut self) -> bool {
-        self.now = self.hook.clock.now();
+        self.now = self.backend.clock.now();
         self.hub.heartbeat();
-        self.hook.step_software_nic()
+        self.backend.step_software_nic()
     }
 
     pub(super) fn on_device_event(&mut self, event: &bnxt_driver::Event) {
@@ -156,7 +156,7 @@ impl Services {
 
     pub(super) fn close(mut self) -> Result<()> {
         // What was sent last must leave before its queue goes.
-        self.hook.step_software_nic();
+        self.backend.step_software_nic();
         let management = self.management.close(&mut self.device);
         self.device.close()?;
         management

@@ -9,8 +9,8 @@ use bnxt_diag::{Counter, Hub, State};
 use bnxt_vfio::PciFunction;
 
 use super::Control;
+use crate::backend::Backend;
 use crate::event::Events;
-use crate::hook::Hook;
 use crate::{Error, ErrorKind, Event, NicBuilder, Port, Result, Stopper, affinity};
 
 /// Cores cannot wake the control thread, as that takes a system call, so it looks this often.
@@ -107,13 +107,13 @@ fn closed() -> Error {
 
 /// A core's way to the control side.
 #[derive(Clone)]
-pub(crate) struct Handle {
-    pub hook: Hook,
+pub(crate) struct ControlHandle {
+    pub backend: Backend,
     condition: Arc<Condition>,
     shared: Arc<Shared>,
 }
 
-impl Handle {
+impl ControlHandle {
     pub(crate) fn hub(&self) -> &Arc<Hub> {
         &self.condition.owner.hub
     }
@@ -143,7 +143,7 @@ impl Handle {
     pub(crate) fn with_control<T>(&self, call: impl FnOnce(&mut Control) -> T) -> Result<T> {
         let mut control = self.shared.control();
         let control = control.as_mut().ok_or_else(closed)?;
-        control.services.now = self.hook.clock.now();
+        control.services.now = self.backend.clock.now();
         Ok(call(control))
     }
 
@@ -177,7 +177,7 @@ impl Drop for HaltOnDrop {
 
 /// The NIC's hold on an open device.
 pub(crate) struct Session {
-    handle: Handle,
+    handle: ControlHandle,
     /// None on virtual time, where the test steps.
     thread: Option<JoinHandle<()>>,
 }
@@ -187,7 +187,7 @@ impl Session {
         function: Box<dyn PciFunction>,
         mtu: u16,
         settings: &NicBuilder,
-        hook: &Hook,
+        backend: &Backend,
         owner: &Owner,
     ) -> Result<(Self, Vec<Port>)> {
         let condition = Arc::new(Condition {
@@ -202,8 +202,8 @@ impl Session {
             control: Mutex::new(None),
             closing: AtomicBool::new(false),
         });
-        let handle = Handle {
-            hook: hook.clone(),
+        let handle = ControlHandle {
+            backend: backend.clone(),
             condition: Arc::clone(&condition),
             shared,
         };
@@ -219,7 +219,7 @@ impl Session {
                     shared.run_until_closing();
                 })
         };
-        let thread = (!hook.clock.is_virtual())
+        let thread = (!backend.clock.is_virtual())
             .then(spawn)
             .transpose()
             .map_err(|reason| {
@@ -246,8 +246,8 @@ impl Session {
     }
 
     pub(crate) fn close(self) -> Result<()> {
-        let Handle {
-            hook,
+        let ControlHandle {
+            backend,
             condition,
             shared,
         } = self.handle;
@@ -260,11 +260,14 @@ impl Session {
         let Some(mut control) = slot.take() else {
             return Ok(());
         };
-        let deadline = hook.clock.now() + GOODBYE_LIMIT;
+        let deadline = backend.clock.now() + GOODBYE_LIMIT;
         control.begin_close();
-        while !condition.has_ended() && !control.has_said_goodbye() && hook.clock.now() < deadline {
+        while !condition.has_ended()
+            && !control.has_said_goodbye()
+            && backend.clock.now() < deadline
+        {
             control.step();
-            hook.clock.sleep(IDLE_PAUSE);
+            backend.clock.sleep(IDLE_PAUSE);
         }
         condition.ended.get_or_init(closed);
         // Still under the lock: whoever is told that the device is closed relies on DMA being off.

@@ -8,7 +8,7 @@ use bnxt_ipoib::link::{PeerView, Resolution};
 use crossbeam_queue::ArrayQueue;
 
 use crate::control::Path;
-use crate::lane::Handle;
+use crate::poller::QueueHandle;
 
 /// The length of each queue, and so the most that one poll or one turn takes from it.
 pub(super) const DEPTH: usize = 256;
@@ -20,8 +20,8 @@ pub(super) enum Notice {
     Neighbour(IpAddr, Option<Resolution>),
     GroupReady,
     /// The UD QP has failed, and this one replaces it.
-    DatagramQp(Handle),
-    Keepalive(Handle),
+    DatagramQp(QueueHandle),
+    Keepalive(QueueHandle),
     /// The echo id whose replies are to be reported instead of delivered.
     WatchEchoes(Option<u16>),
     Ping(Ping),
@@ -33,7 +33,7 @@ pub(super) struct Peer {
     pub view: PeerView,
     pub path: Path,
     /// The QP of the view's connection, if it has one.
-    pub connection: Option<Handle>,
+    pub connection: Option<QueueHandle>,
 }
 
 /// An echo request for a core to send.

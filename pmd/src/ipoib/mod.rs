@@ -63,7 +63,7 @@ impl Core {
 
     /// Lets the last packets leave, then closes this core's connections and stops its QPs.
     pub(crate) fn close_ipoib(&mut self) {
-        let clock = self.control.hook.clock.clone();
+        let clock = self.control.backend.clock.clone();
         let deadline = clock.now() + DRAIN_LIMIT;
         while self.ipoib.as_mut().is_some_and(DataPath::is_sending) && clock.now() < deadline {
             match self.poll() {

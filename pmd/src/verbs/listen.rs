@@ -117,7 +117,7 @@ impl Core {
         qp: Option<QueuePair>,
         wanted: impl Fn(&Notice) -> bool,
     ) -> Result<Notice> {
-        let clock = self.control.hook.clock.clone();
+        let clock = self.control.backend.clock.clone();
         let start = clock.now();
         loop {
             let work = self.poll()?;

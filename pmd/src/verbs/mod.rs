@@ -46,12 +46,12 @@ pub use region::{Region, Remote, Slice};
 pub use request::{Rejected, Request};
 pub use sends::Sends;
 
-use crate::lane::Handle;
+use crate::poller::QueueHandle;
 
 /// Names a queue pair of one core. Once that has closed, the name means nothing, to any core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct QueuePair(Handle);
+pub struct QueuePair(QueueHandle);
 
 /// Names a shared receive queue of one core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SharedQueue(Handle);
+pub struct SharedQueue(QueueHandle);

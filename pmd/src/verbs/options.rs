@@ -5,7 +5,7 @@ use std::ops::BitOr;
 use bnxt_driver::{QpKind, RemoteAccess};
 
 use super::SharedQueue;
-use crate::lane::{QpPlan, ReceivePlan};
+use crate::poller::{QpPlan, ReceivePlan};
 use crate::{Error, Result};
 
 /// The path MTUs of RoCE are the powers of two in this range.

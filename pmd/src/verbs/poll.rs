@@ -1,15 +1,15 @@
-//! A core's verbs, and turning what its lane reaps into completions.
+//! A core's verbs, and turning what its poller reaps into completions.
 
 use std::sync::Arc;
 
 use bnxt_diag::{CompletionStatus, Counter};
-use bnxt_driver::queues::Receipt;
+use bnxt_driver::queues::RecvCompletion;
 use bnxt_hsi::cqe::{GRH_SIZE, receive_flags};
 use crossbeam_queue::ArrayQueue;
 
 use super::agent::Notice;
 use super::{Completion, Operation, QueuePair, Source, Status};
-use crate::lane::{Failed, Handle, Lane, Sink};
+use crate::poller::{Failed, Poller, QueueHandle, Sink};
 use crate::{Core, Error, Packet, Result};
 
 /// After this many CQEs a poll ends soon.
@@ -18,12 +18,12 @@ const POLL_BUDGET: usize = 64;
 /// What a core has once it has made a queue.
 #[derive(Debug)]
 pub(crate) struct Verbs {
-    pub(super) lane: Lane,
+    pub(super) poller: Poller,
     pub(super) local: Local,
     pub(super) path_mtu: usize,
 }
 
-/// What is not the lane's.
+/// What is not the poller's.
 #[derive(Debug)]
 pub(super) struct Local {
     pub notices: Arc<ArrayQueue<Notice>>,
@@ -45,19 +45,22 @@ pub(super) struct Traffic {
 impl Verbs {
     /// Brings the counters up to date. Returns how many pool buffers the card holds.
     pub(crate) fn publish(&mut self) -> usize {
-        let (traffic, succeeded) = (std::mem::take(&mut self.local.traffic), self.lane.publish());
-        self.lane.watch_tracing();
-        let probe = self.lane.probe();
+        let (traffic, succeeded) = (
+            std::mem::take(&mut self.local.traffic),
+            self.poller.publish(),
+        );
+        self.poller.watch_tracing();
+        let probe = self.poller.probe();
         probe.add(Counter::TxPackets, traffic.sent);
         probe.add(Counter::TxBytes, traffic.sent_bytes);
         probe.add(Counter::RxPackets, succeeded.receives as u64);
         probe.add(Counter::RxBytes, traffic.received_bytes);
-        self.lane.posted_packets()
+        self.poller.posted_packets()
     }
 
     #[inline(always)]
     fn poll(&mut self, handle: impl FnMut(Completion)) -> usize {
-        self.lane.poll_unwatched(
+        self.poller.poll_unwatched(
             POLL_BUDGET,
             Delivery {
                 handle,
@@ -108,7 +111,7 @@ impl Core {
         let flushes = self
             .verbs
             .as_mut()
-            .is_some_and(|verbs| verbs.lane.has_chores());
+            .is_some_and(|verbs| verbs.poller.has_chores());
         (!flushes).then_some(error)
     }
 }
@@ -120,7 +123,7 @@ struct Delivery<'a, F> {
 
 impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
     #[inline(always)]
-    fn sent(&mut self, qp: Handle, id: u64, kind: u8, packet: Option<bnxt_dma::Packet>) {
+    fn sent(&mut self, qp: QueueHandle, id: u64, kind: u8, packet: Option<bnxt_dma::Packet>) {
         let (qp, operation, packet) = (QueuePair(qp), Operation::of(kind), packet.map(Packet));
         (self.handle)(Completion::Done {
             qp,
@@ -133,9 +136,9 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
     #[inline(always)]
     fn received(
         &mut self,
-        qp: Handle,
+        qp: QueueHandle,
         id: u64,
-        receipt: &Receipt,
+        receipt: &RecvCompletion,
         mut packet: Option<bnxt_dma::Packet>,
     ) {
         let (mut len, mut operation, mut source) = (receipt.length as usize, Operation::Send, None);
@@ -162,7 +165,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         });
     }
 
-    fn failed(&mut self, qp: Handle, failed: Failed) {
+    fn failed(&mut self, qp: QueueHandle, failed: Failed) {
         (self.handle)(Completion::Failed {
             qp: QueuePair(qp),
             id: failed.id,
@@ -172,7 +175,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         });
     }
 
-    fn closed(&mut self, qp: Handle, status: CompletionStatus) {
+    fn closed(&mut self, qp: QueueHandle, status: CompletionStatus) {
         let error = (status != CompletionStatus::Success).then_some(Status(status));
         (self.handle)(Completion::Closed {
             qp: QueuePair(qp),

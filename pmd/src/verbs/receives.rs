@@ -7,7 +7,7 @@ use bnxt_hsi::cqe::GRH_SIZE;
 
 use super::request::Reason;
 use super::{QueuePair, Rejected, SharedQueue, Slice};
-use crate::lane::{Receiver, Refused};
+use crate::poller::{Receiver, Refused};
 use crate::pools::{HEADROOM, Pools};
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
@@ -27,7 +27,7 @@ impl Core {
     pub fn receives(&mut self, qp: QueuePair) -> Result<Receives<'_>> {
         let verbs = self.verbs.as_mut().ok_or_else(cannot_receive)?;
         Ok(Receives {
-            receiver: verbs.lane.receiver(qp.0).ok_or_else(cannot_receive)?,
+            receiver: verbs.poller.receiver(qp.0).ok_or_else(cannot_receive)?,
             pools: &self.pools,
         })
     }
@@ -38,7 +38,7 @@ impl Core {
         let receiver = self
             .verbs
             .as_mut()
-            .and_then(|verbs| verbs.lane.shared_receiver(queue.0));
+            .and_then(|verbs| verbs.poller.shared_receiver(queue.0));
         Ok(Receives {
             receiver: receiver.ok_or_else(cannot_receive)?,
             pools: &self.pools,

@@ -6,11 +6,11 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bnxt_dma::{DmaBuf, DmaSpace};
-use bnxt_driver::queues::{self, Segment};
+use bnxt_driver::queues::{self, Sge};
 use bnxt_driver::{MemoryKey, MrSpec};
 
 use super::Access;
-use crate::control::{Handle, Services};
+use crate::control::{ControlHandle, Services};
 use crate::{Core, Error, Result};
 
 /// The longest message of InfiniBand.
@@ -30,7 +30,7 @@ pub struct Region {
     key: MemoryKey,
     /// What work requests call its first byte.
     address: u64,
-    control: Handle,
+    control: ControlHandle,
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -122,7 +122,7 @@ impl Region {
                 "a message cannot be longer than 2 GiB. Split it",
             ));
         }
-        let segment = Segment {
+        let segment = Sge {
             address: self.address + offset as u64,
             len: len as u32,
             key: self.key.0,
@@ -217,7 +217,7 @@ impl fmt::Debug for Region {
 /// Part of a [`Region`], named for a work request. It gives no access to the bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'region> {
-    pub(super) segment: Segment,
+    pub(super) segment: Sge,
     region: PhantomData<&'region Region>,
 }
 

@@ -8,7 +8,7 @@ use bnxt_hsi::wqe::flags;
 
 use super::{Address, Host, Remote};
 use crate::control::PathsId;
-use crate::lane::{Refusal, Refused, rarely};
+use crate::poller::{Refusal, Refused, rarely};
 use crate::{Error, ErrorKind, Packet};
 
 /// What to do with some data. It is posted with that data, by [`Sends`](super::Sends).

@@ -8,7 +8,7 @@ use bnxt_driver::queues::Operation;
 use super::poll::Local;
 use super::request::Reason;
 use super::{QueuePair, Rejected, Request, Slice};
-use crate::lane::{Sender, rarely};
+use crate::poller::{Sender, rarely};
 use crate::pools::Pools;
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
@@ -31,7 +31,7 @@ impl Core {
     #[inline(always)]
     pub fn sends(&mut self, qp: QueuePair) -> Result<Sends<'_>> {
         let verbs = self.verbs.as_mut().ok_or_else(cannot_send)?;
-        let sender = verbs.lane.sender(qp.0).ok_or_else(cannot_send)?;
+        let sender = verbs.poller.sender(qp.0).ok_or_else(cannot_send)?;
         Ok(Sends {
             sender,
             pools: &self.pools,

@@ -21,7 +21,7 @@ impl Core {
                 .of_core(index, &mut control.services, &mut self.verbs)?;
             let outcome = call(agent, &mut control.services);
             if let Some(verbs) = &mut self.verbs {
-                verbs.lane.catch_up();
+                verbs.poller.catch_up();
             }
             outcome
         })?
@@ -90,7 +90,7 @@ impl Core {
         self.publish();
         let (index, mut verbs): (_, Option<Verbs>) = (self.index(), self.verbs.take());
         if verbs.is_some() {
-            // A device that has closed stopped them first, so dropping the lane is enough.
+            // A device that has closed stopped them first, so dropping the poller is enough.
             let _ = self.control.with_control(|control| {
                 control
                     .verbs

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bnxt_driver::queues::{
-    Completion, CompletionRing, Operation, ReceiveRing, Request, Ringer, Segment, SendRing,
-    SendShape,
+    Completion, CompletionRing, DoorbellWriter, Operation, ReceiveRing, Request, SendRing,
+    SendShape, Sge,
 };
 use bnxt_driver::{
     Chip, Clock, Config, CqId, Device, Error, Event, Gid, PdId, QpKind, QpSpec, Qpn, Receive,
@@ -188,7 +188,7 @@ pub struct Endpoint {
     pub completions: CompletionRing,
     pub sends: SendRing,
     pub receives: ReceiveRing,
-    pub ringer: Ringer,
+    pub ringer: DoorbellWriter,
 }
 
 pub const SEND_SETTINGS: SendSettings = SendSettings {
@@ -278,7 +278,7 @@ impl Endpoint {
         ends
     }
 
-    pub fn post(&mut self, operation: Operation, data: Segment) {
+    pub fn post(&mut self, operation: Operation, data: Sge) {
         self.sends.post(
             &Request {
                 flags: SIGNAL,
@@ -291,7 +291,7 @@ impl Endpoint {
 
     /// Does one request, and returns the status of its completion.
     #[track_caller]
-    pub fn perform(&mut self, bench: &mut Bench, operation: Operation, data: Segment) -> u8 {
+    pub fn perform(&mut self, bench: &mut Bench, operation: Operation, data: Sge) -> u8 {
         self.post(operation, data);
         let entry = bench.until(|| self.completions.peek());
         self.completions.advance(&mut self.ringer);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bnxt_driver::queues::{Operation, Remote, Segment};
+use bnxt_driver::queues::{Operation, Remote, Sge};
 use bnxt_driver::{Config, DatagramPort, Error, Event, Failure, MrSpec, QpKind};
 use bnxt_hsi::cqe;
 use bnxt_sim::{CqeDamage, Fault, RdmaFault, Which};
@@ -242,7 +242,7 @@ fn row_22_writes_in_flight_stop_when_the_device_is_dropped_or_its_owner_killed()
             let key = victim.device.register_mr(&spec).unwrap().0;
             writer.post(
                 Operation::Write(Remote { address: 0, key }),
-                Segment::at(source.iova(), LEN as u32),
+                Sge::at(source.iova(), LEN as u32),
             );
             bench.until(|| (target.load_u8(0) != 0).then_some(()));
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bnxt_driver::queues::{Operation, Remote, Segment};
+use bnxt_driver::queues::{Operation, Remote, Sge};
 use bnxt_driver::{Chip, Config, DatagramPort, Event, GSI_QKEY, MrSpec, QpKind, Qpn, RemoteAccess};
 use bnxt_hsi::cqe::{STATUS_OK, request_status};
 use bnxt_hsi::rcfw::{CMDQ_SLOTS, requester_error};
@@ -119,7 +119,7 @@ fn regions_work_at_every_level_of_page_list() {
             );
 
             let end = start + len;
-            let tail = Segment {
+            let tail = Sge {
                 address: spec.address + (len - moved) as u64,
                 len: moved as u32,
                 key: key.0,
@@ -156,10 +156,10 @@ fn queues_work_at_every_level_of_page_list() {
                 .each_ref()
                 .map(|host| host.device.dma().alloc(8, "a test").unwrap());
             buffers[0].store_u64(0, depth.into());
-            b.receives.post(Segment::at(buffers[1].iova(), 8));
+            b.receives.post(Sge::at(buffers[1].iova(), 8));
             b.receives.ring(&mut b.ringer);
             assert_eq!(
-                a.perform(bench, Operation::Send, Segment::at(buffers[0].iova(), 8)),
+                a.perform(bench, Operation::Send, Sge::at(buffers[0].iova(), 8)),
                 STATUS_OK
             );
             assert_eq!(buffers[1].load_u64(0), u64::from(depth));
@@ -191,11 +191,7 @@ fn write_with(
         key: hosts[1].device.register_mr(&spec).unwrap().0,
     };
     (
-        sender.perform(
-            bench,
-            Operation::Write(remote),
-            Segment::at(source.iova(), 8),
-        ),
+        sender.perform(bench, Operation::Write(remote), Sge::at(source.iova(), 8)),
         target.load_u64(0),
     )
 }
@@ -230,7 +226,7 @@ fn row_08_a_dead_peer_is_an_event_in_words() {
         let [mut host, peer] = hosts;
         drop(peer);
         let buffer = host.device.dma().alloc(8, "a test").unwrap();
-        end.post(Operation::Send, Segment::at(buffer.iova(), 8));
+        end.post(Operation::Send, Sge::at(buffer.iova(), 8));
         let Event::QpFailed { qpn, fault } = bench.next_event(&mut host.device) else {
             panic!("another event")
         };
@@ -258,7 +254,7 @@ fn the_event_of_a_destroyed_qp_is_not_blamed_on_its_successor() {
         hosts[1].device.destroy_qp(peer.qpn).unwrap();
         let buffer = hosts[0].device.dma().alloc(8, "a test").unwrap();
         assert_eq!(
-            end.perform(bench, Operation::Send, Segment::at(buffer.iova(), 8)),
+            end.perform(bench, Operation::Send, Sge::at(buffer.iova(), 8)),
             request_status::RETRIES_EXCEEDED
         );
         hosts[0].device.destroy_qp(end.qpn).unwrap();
@@ -274,7 +270,7 @@ fn row_17_a_cq_overrun_is_an_event() {
         bench.cards[0].inject(Fault::Rdma(RdmaFault::CqOverrun { qpn: None }));
         end.post(
             Operation::Write(Remote { address: 0, key: 0 }),
-            Segment::at(0, 0),
+            Sge::at(0, 0),
         );
         let (cq, fault) = bench.until(|| match hosts[0].device.poll_event()? {
             Event::CqFailed { cq, fault } => Some((cq, fault)),
@@ -314,7 +310,7 @@ fn doorbells_wait_for_a_full_fifo_where_the_card_asks_for_pacing() {
         });
         let nothing = Operation::Write(Remote { address: 0, key: 0 });
         for _ in 0..2 {
-            assert_eq!(end.perform(bench, nothing, Segment::at(0, 0)), STATUS_OK);
+            assert_eq!(end.perform(bench, nothing, Sge::at(0, 0)), STATUS_OK);
         }
         let paced = bench.chip == Chip::P7;
         assert_eq!(end.ringer.waits(), u64::from(paced));

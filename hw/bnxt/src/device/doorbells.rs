@@ -10,7 +10,7 @@ use bnxt_vfio::DoorbellRegister;
 use super::Device;
 use crate::Error;
 use crate::firmware::Firmware;
-use crate::queues::{Pacing, Ringer};
+use crate::queues::{DoorbellWriter, Pacing};
 
 const KIB: usize = 1024;
 
@@ -29,8 +29,8 @@ impl DoorbellPage {
     }
 
     /// A way to ring it.
-    pub fn ringer(&self) -> Ringer {
-        Ringer::new(self.register.clone(), self.pacing.clone())
+    pub fn ringer(&self) -> DoorbellWriter {
+        DoorbellWriter::new(self.register.clone(), self.pacing.clone())
     }
 }
 

@@ -10,8 +10,7 @@ use bnxt_vfio::PciFunction;
 
 use super::{Device, Info, Limits};
 use crate::queues::{
-    Completion, CompletionRing, Operation, ReceiveRing, Remote, Request, Segment, SendRing,
-    SendShape,
+    Completion, CompletionRing, Operation, ReceiveRing, Remote, Request, SendRing, SendShape, Sge,
 };
 use crate::{
     Clock, Config, DatagramPort, Error, Event, Journal, Link, MrSpec, PdId, QpKind, QpSpec,
@@ -200,7 +199,7 @@ fn loop_write(device: &mut Device, pd: PdId, route: &Route) -> Result<(), Error>
             flags: SIGNAL,
             ..Request::new(write)
         },
-        Segment {
+        Sge {
             address: memory.iova(),
             len: PAYLOAD.len() as u32,
             key,

@@ -10,8 +10,8 @@ use bnxt_hsi::wqe::TAG_MASK;
 use zerocopy::transmute;
 
 use super::ring::{Cursor, RingMemory, read_barrier};
-use super::ringer::Bell;
-use super::{RingAddress, RingError, Ringer, Snapshot, check_size};
+use super::ringer::QueueDoorbell;
+use super::{DoorbellWriter, RingAddress, RingError, Snapshot, check_size};
 
 /// The entries consumed between two doorbells. It divides the size of every ring.
 const DOORBELL_INTERVAL: u32 = 64;
@@ -24,7 +24,7 @@ pub struct CompletionRing {
     cursor: Cursor<SIZE, { DOORBELL_INTERVAL as usize * SIZE }>,
     /// The toggle of entries left from the lap before.
     stale: u64,
-    bell: Bell,
+    bell: QueueDoorbell,
     memory: RingMemory,
 }
 
@@ -38,7 +38,7 @@ impl CompletionRing {
         Ok(Self {
             cursor: Cursor::new(memory.ring(0, len)),
             stale: 0,
-            bell: Bell::new(Kind::Cq, size),
+            bell: QueueDoorbell::new(Kind::Cq, size),
             memory,
         })
     }
@@ -107,7 +107,7 @@ impl CompletionRing {
 
     /// Consumes the next entry. The card hears of it later, in bulk; returns whether it did now.
     #[inline(always)]
-    pub fn advance(&mut self, ringer: &mut Ringer) -> bool {
+    pub fn advance(&mut self, ringer: &mut DoorbellWriter) -> bool {
         let rings = self.cursor.advance();
         if rings {
             self.report(ringer);
@@ -117,7 +117,7 @@ impl CompletionRing {
 
     #[cold]
     #[inline(never)]
-    fn report(&mut self, ringer: &mut Ringer) {
+    fn report(&mut self, ringer: &mut DoorbellWriter) {
         self.stale = u64::from(self.cursor.position() & self.cursor.ring().len() != 0);
         ringer.ring(self.bell.at(self.consumed() as u32));
     }
@@ -217,7 +217,7 @@ pub enum Completion {
         status: u8,
     },
     /// A receive has completed.
-    Received(Receipt),
+    Received(RecvCompletion),
     /// The QP has stopped.
     Terminal {
         /// The QP's handle.
@@ -231,7 +231,7 @@ pub enum Completion {
 
 /// The completion of a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Receipt {
+pub struct RecvCompletion {
     /// The QP's handle.
     pub handle: u64,
     /// The receive's tag.
@@ -248,7 +248,7 @@ pub struct Receipt {
     pub source_qpn: Option<u32>,
 }
 
-impl Receipt {
+impl RecvCompletion {
     /// A datagram's sender, from the room for the IP header at the start of its buffer.
     #[inline(always)]
     pub fn source_address(&self, header: &[u8; cqe::GRH_SIZE]) -> IpAddr {
@@ -317,12 +317,12 @@ impl Cqe {
 
     /// Reads it as the completion of a datagram's receive, or else of an RC message's.
     #[inline(always)]
-    pub fn receipt(&self, datagram: bool) -> Receipt {
+    pub fn receipt(&self, datagram: bool) -> RecvCompletion {
         // The two layouts agree on every field but the length and the source.
         let rc: cqe::ReceiveRc = transmute!(self.bytes());
         let ud: cqe::ReceiveUd = transmute!(self.bytes());
         let flags = rc.flags.get();
-        Receipt {
+        RecvCompletion {
             handle: rc.qp_handle.get(),
             tag: rc.tag.get() & TAG_MASK,
             length: match datagram {

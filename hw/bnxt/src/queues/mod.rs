@@ -20,11 +20,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use completion::{Completion, CompletionRing, Cqe, Head, Receipt, Shape};
+pub use completion::{Completion, CompletionRing, Cqe, Head, RecvCompletion, Shape};
 pub use page_list::{PageList, PageUse, RingAddress};
 pub use receive::{ReceiveRing, SharedReceiveRing};
-pub use request::{Destination, Operation, Remote, Request, Segment};
-pub use ringer::{Pacing, Ringer};
+pub use request::{Destination, Operation, Remote, Request, Sge};
+pub use ringer::{DoorbellWriter, Pacing};
 pub(crate) use send::STATIC_RESERVE;
 pub use send::{Position, SendRing, SendShape};
 pub use snapshot::{SNAPSHOT_BYTES, Snapshot, WqeCopy};

@@ -9,8 +9,8 @@ use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::wqe::{HEADER_SLOTS, Receive, SLOT_SIZE, STATIC_SLOTS, kind};
 
 use super::ring::{Ring, RingMemory, Unit};
-use super::ringer::Bell;
-use super::{RingAddress, RingError, Ringer, Segment, Snapshot, WqeCopy, WqeMode, check_size};
+use super::ringer::QueueDoorbell;
+use super::{DoorbellWriter, RingAddress, RingError, Sge, Snapshot, WqeCopy, WqeMode, check_size};
 
 /// The part of a WQE that we use, and its stride in variable mode: one cache line.
 const USED: usize = 64;
@@ -25,7 +25,7 @@ struct Entries {
     ring: Ring<USED>,
     stride: u32,
     posted: u32,
-    bell: Bell,
+    bell: QueueDoorbell,
     memory: RingMemory,
 }
 
@@ -49,7 +49,7 @@ impl Entries {
             ring,
             stride: stride as u32,
             posted: 0,
-            bell: Bell::new(bell, size),
+            bell: QueueDoorbell::new(bell, size),
             memory,
         })
     }
@@ -61,7 +61,7 @@ impl Entries {
 
     /// Returns the WQE.
     #[inline(always)]
-    fn post(&mut self, buffer: Segment) -> Unit<'_, USED> {
+    fn post(&mut self, buffer: Sge) -> Unit<'_, USED> {
         let position = self.position(self.posted);
         self.posted = self.posted.wrapping_add(1);
         let wqe = self.ring.unit(position);
@@ -156,14 +156,14 @@ impl ReceiveRing {
 
     /// Writes a receive. The caller has checked [`room`](Self::room).
     #[inline(always)]
-    pub fn post(&mut self, buffer: Segment) {
+    pub fn post(&mut self, buffer: Sge) {
         debug_assert!(self.room() > 0);
         self.entries.post(buffer);
     }
 
     /// Hands everything posted to the card.
     #[inline(always)]
-    pub fn ring(&self, ringer: &mut Ringer) {
+    pub fn ring(&self, ringer: &mut DoorbellWriter) {
         ringer.ring(self.entries.bell.at(self.entries.posted));
     }
 
@@ -224,7 +224,7 @@ impl SharedReceiveRing {
 
     /// Writes a receive whose completion will carry `tag`.
     #[inline(always)]
-    pub fn post(&mut self, tag: u32, buffer: Segment) {
+    pub fn post(&mut self, tag: u32, buffer: Sge) {
         self.0
             .post(buffer)
             .write::<{ offset_of!(Receive, tag) }, _>(tag.to_le());
@@ -232,7 +232,7 @@ impl SharedReceiveRing {
 
     /// Hands everything posted to the card.
     #[inline(always)]
-    pub fn ring(&self, ringer: &mut Ringer) {
+    pub fn ring(&self, ringer: &mut DoorbellWriter) {
         ringer.ring(self.0.bell.at(self.0.posted));
     }
 

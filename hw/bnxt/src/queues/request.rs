@@ -5,7 +5,7 @@ use bnxt_hsi::wqe::{self, RESERVED_LKEY, kind};
 /// Local memory for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub struct Segment {
+pub struct Sge {
     /// Where it starts, in the terms of `key`.
     pub address: u64,
     /// The local key of its region.
@@ -14,7 +14,7 @@ pub struct Segment {
     pub len: u32,
 }
 
-impl Segment {
+impl Sge {
     /// Memory named by its bus address, which needs no region.
     #[inline(always)]
     pub fn at(iova: u64, len: u32) -> Self {

@@ -47,7 +47,7 @@ impl Pacing {
 
 /// One thread's doorbell register, for all of its queues.
 #[derive(Debug)]
-pub struct Ringer {
+pub struct DoorbellWriter {
     register: DoorbellRegister,
     /// Doorbells until the next look at the FIFO.
     countdown: u32,
@@ -56,7 +56,7 @@ pub struct Ringer {
     waits: u64,
 }
 
-impl Ringer {
+impl DoorbellWriter {
     /// Rings `register`, paced if the card asks for it.
     pub fn new(register: DoorbellRegister, pacing: Option<Pacing>) -> Self {
         Self {
@@ -101,7 +101,7 @@ impl Ringer {
 ///
 /// The count's lap bit is the epoch. Adding ones in the gap between their places carries it there.
 #[derive(Debug)]
-pub(super) struct Bell {
+pub(super) struct QueueDoorbell {
     /// The doorbell at index 0, with the gap filled.
     filled: u64,
     not_gap: u64,
@@ -110,7 +110,7 @@ pub(super) struct Bell {
     lap_mask: u32,
 }
 
-impl Bell {
+impl QueueDoorbell {
     /// `size` is a power of two.
     pub(super) fn new(kind: Kind, size: u32) -> Self {
         let gap = EPOCH - u64::from(size);

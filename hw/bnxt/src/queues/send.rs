@@ -8,10 +8,10 @@ use bnxt_hsi::wqe::{
 };
 
 use super::ring::{Ring, RingMemory};
-use super::ringer::Bell;
+use super::ringer::QueueDoorbell;
 use super::search::{SearchTable, TableLayout};
 use super::{
-    Format, Operation, Request, RingAddress, RingError, Ringer, Segment, Snapshot, WqeCopy,
+    DoorbellWriter, Format, Operation, Request, RingAddress, RingError, Sge, Snapshot, WqeCopy,
     WqeMode, check_size,
 };
 
@@ -56,7 +56,7 @@ pub struct SendRing {
     plain_step: usize,
     /// The logarithm of the bytes that the doorbell counts as one.
     unit_shift: u32,
-    bell: Bell,
+    bell: QueueDoorbell,
     mode: WqeMode,
     data_slots: usize,
     memory: RingMemory,
@@ -100,7 +100,7 @@ impl SendRing {
             oldest: 0,
             plain_step: plain_slots * SLOT_SIZE,
             unit_shift: (unit_slots * SLOT_SIZE).ilog2(),
-            bell: Bell::new(Kind::Sq, size as u32),
+            bell: QueueDoorbell::new(Kind::Sq, size as u32),
             mode,
             data_slots,
             memory,
@@ -173,7 +173,7 @@ impl SendRing {
 
     /// Writes a request. The caller has checked [`room`](Self::room).
     #[inline(always)]
-    pub fn post(&mut self, request: &Request, data: Segment) -> Position {
+    pub fn post(&mut self, request: &Request, data: Sge) -> Position {
         debug_assert!(self.room() > 0);
         let (wqe, number) = self.take(self.plain_step);
         let [first, second] = request.header(PLAIN_SLOTS as u8, data.len);
@@ -254,7 +254,7 @@ impl SendRing {
 
     /// Hands everything posted to the card.
     #[inline(always)]
-    pub fn ring(&self, ringer: &mut Ringer) {
+    pub fn ring(&self, ringer: &mut DoorbellWriter) {
         ringer.ring(self.bell.at((self.position >> self.unit_shift) as u32));
     }
 

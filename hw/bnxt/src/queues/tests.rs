@@ -39,7 +39,7 @@ impl Registers for Doorbells {
     }
 }
 
-fn ringer() -> (Ringer, Arc<Doorbells>) {
+fn ringer() -> (DoorbellWriter, Arc<Doorbells>) {
     let doorbells = Arc::new(Doorbells::default());
     let bar = Bar::Trap(doorbells.clone());
     let register = bar.doorbell(0).unwrap();
@@ -50,7 +50,7 @@ fn ringer() -> (Ringer, Arc<Doorbells>) {
         room_mask: 0xffff0,
         room_shift: 4,
     };
-    (Ringer::new(register, Some(pacing)), doorbells)
+    (DoorbellWriter::new(register, Some(pacing)), doorbells)
 }
 
 fn space() -> DmaSpace {
@@ -75,7 +75,7 @@ fn send_ring(wqe_mode: WqeMode, depth: u32) -> SendRing {
 }
 
 fn post(ring: &mut SendRing) -> Position {
-    ring.post(&Request::new(Operation::Send), Segment::at(0x1000, 1))
+    ring.post(&Request::new(Operation::Send), Sge::at(0x1000, 1))
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::{Agent, count_refusal};
 use crate::control::Services;
 use crate::ipoib::mailbox::Notice;
 use crate::ipoib::sizes::CONNECTION_SEND_DEPTH;
-use crate::lane::{Handle, QpPlan, ReceivePlan};
+use crate::poller::{QpPlan, QueueHandle, ReceivePlan};
 use crate::{Error, ErrorKind, Result};
 
 /// Linux asks for none, so that one lost packet ends its connection.
@@ -26,7 +26,7 @@ const ACK_TIMEOUT: u8 = 14;
 pub(super) struct Connection {
     pub host: Gid,
     pub endpoint: Endpoint,
-    pub qp: Handle,
+    pub qp: QueueHandle,
     pub route: Route,
     cm_id: Option<CmId>,
     is_established: bool,
@@ -180,7 +180,7 @@ impl Agent {
             .probe
             .add(Counter::ConnectionsClosed, connection.is_established.into());
         self.lanes[connection.endpoint.lane]
-            .keeper
+            .poller
             .close_qp(&mut services.device, connection.qp);
     }
 
@@ -233,7 +233,7 @@ impl Agent {
             inline: 0,
             receives: ReceivePlan::Shared(srq),
         };
-        let (qp, qpn) = lane.keeper.create_qp(&mut services.device, &plan)?;
+        let (qp, qpn) = lane.poller.create_qp(&mut services.device, &plan)?;
         let connection = Connection {
             host,
             endpoint,
@@ -299,9 +299,9 @@ impl Agent {
             rnr_retries: agreed.rnr_retry_count,
             read_depth: 0,
         };
-        let keeper = &mut self.lanes[connection.endpoint.lane].keeper;
-        keeper.start_receiving(&mut services.device, connection.qp, &receive)?;
-        keeper.start_sending(&mut services.device, connection.qp, &send)
+        let poller = &mut self.lanes[connection.endpoint.lane].poller;
+        poller.start_receiving(&mut services.device, connection.qp, &receive)?;
+        poller.start_sending(&mut services.device, connection.qp, &send)
     }
 
     fn bind(&mut self, id: ConnectionId, cm_id: CmId) {

@@ -13,17 +13,19 @@ use crate::Result;
 use crate::control::Services;
 use crate::ipoib::mailbox::{self, Mailbox, Notice, Peer, Request};
 use crate::ipoib::sizes::{CONNECTION_SEND_DEPTH, DATAGRAM_SEND_DEPTH, Sizes};
-use crate::lane::{Ended, Handle, IdleLane, Keeper, LaneSizes, QpPlan, ReceivePlan};
+use crate::poller::{
+    Ended, IdlePoller, PollerControl, PollerSizes, QpPlan, QueueHandle, ReceivePlan,
+};
 use crate::pools::PoolSizes;
 
 /// Places for the UD QP, and for QPs that are still winding down.
 const SPARE_QPS: u32 = 16;
 
 pub(super) struct Lane {
-    pub keeper: Keeper,
+    pub poller: PollerControl,
     pub mailbox: Arc<Mailbox>,
     pub datagram: DatagramQp,
-    pub srq: Option<Handle>,
+    pub srq: Option<QueueHandle>,
     /// Whether its core has been dropped.
     pub is_gone: bool,
     /// The echo id that the core has been told to watch for.
@@ -31,7 +33,7 @@ pub(super) struct Lane {
 }
 
 pub(super) struct DatagramQp {
-    pub qp: Handle,
+    pub qp: QueueHandle,
     pub qpn: u32,
     listener: ListenerId,
     /// Whether the core has yet to hear of it.
@@ -45,7 +47,7 @@ impl Lane {
         pools: PoolSizes,
         sizes: Sizes,
         max_connections: usize,
-    ) -> Result<(Self, IdleLane)> {
+    ) -> Result<(Self, IdlePoller)> {
         let (connections, srq_depth) = (max_connections as u32, sizes.shared_receives.depth);
         let queued = DATAGRAM_SEND_DEPTH
             + sizes.datagram_receives.depth
@@ -53,21 +55,22 @@ impl Lane {
             + connections * CONNECTION_SEND_DEPTH;
         // Every work request but a keepalive has a buffer.
         let completions = queued.min((pools.small + pools.large) as u32 + connections);
-        let lane_sizes = LaneSizes {
+        let lane_sizes = PollerSizes {
             qps: connections + SPARE_QPS,
             srqs: 1,
             completions,
         };
         let device = &mut services.device;
-        let (mut keeper, idle) = Keeper::new(device, &services.hub, core, services.pd, lane_sizes)?;
+        let (mut poller, idle) =
+            PollerControl::new(device, &services.hub, core, services.pd, lane_sizes)?;
         let srq = (srq_depth > 0)
-            .then(|| keeper.create_srq(device, srq_depth))
+            .then(|| poller.create_srq(device, srq_depth))
             .transpose()?;
-        let datagram = DatagramQp::open(services, &mut keeper, sizes)?;
+        let datagram = DatagramQp::open(services, &mut poller, sizes)?;
         let mailbox = Arc::new(Mailbox::new());
         Ok((
             Self {
-                keeper,
+                poller,
                 mailbox,
                 datagram,
                 srq,
@@ -80,14 +83,14 @@ impl Lane {
 }
 
 impl DatagramQp {
-    fn open(services: &mut Services, keeper: &mut Keeper, sizes: Sizes) -> Result<Self> {
+    fn open(services: &mut Services, poller: &mut PollerControl, sizes: Sizes) -> Result<Self> {
         let plan = QpPlan {
             kind: QpKind::Datagram { qkey: Q_KEY },
             send_depth: DATAGRAM_SEND_DEPTH,
             inline: 0,
             receives: ReceivePlan::Own(sizes.datagram_receives.depth),
         };
-        let (qp, qpn) = keeper.create_qp(&mut services.device, &plan)?;
+        let (qp, qpn) = poller.create_qp(&mut services.device, &plan)?;
         Ok(Self {
             qp,
             qpn: qpn.0,
@@ -103,12 +106,12 @@ impl Agent {
         self.lanes[lane].is_gone = true;
         self.end_connections(services, |connection| connection.endpoint.lane == lane);
         self.act(services);
-        self.lanes[lane].keeper.shut(&mut services.device);
+        self.lanes[lane].poller.shut(&mut services.device);
     }
 
     pub(super) fn hear_from_lane(&mut self, services: &mut Services, lane: usize) -> Result<bool> {
         let mut busy = false;
-        while let Some(Ended { qp, status }) = self.lanes[lane].keeper.step(&mut services.device) {
+        while let Some(Ended { qp, status }) = self.lanes[lane].poller.step(&mut services.device) {
             busy = true;
             if self.lanes[lane].is_gone || services.device.failure().is_some() {
                 continue;
@@ -150,7 +153,7 @@ impl Agent {
     fn replace_datagram_qp(&mut self, services: &mut Services, index: usize) -> Result<()> {
         let lane = &mut self.lanes[index];
         services.cm.unlisten(lane.datagram.listener);
-        lane.datagram = DatagramQp::open(services, &mut lane.keeper, self.sizes)?;
+        lane.datagram = DatagramQp::open(services, &mut lane.poller, self.sizes)?;
         self.link
             .replace_lane(index, lane.datagram.qpn, services.now);
         Ok(())

@@ -79,7 +79,7 @@ impl Agent {
             let (lane, idle) =
                 lanes::Lane::open(services, core, nic.pool_sizes(), sizes, max_connections)?;
             data_paths.push(IdleDataPath {
-                lane: idle,
+                poller: idle,
                 datagram_qp: lane.datagram.qp,
                 srq: lane.srq,
                 mailbox: lane.mailbox.clone(),
@@ -172,7 +172,7 @@ impl Agent {
     pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &bnxt_driver::Event) {
         self.resolver.port.handle_event(event);
         for lane in &mut self.lanes {
-            lane.keeper.handle_event(&mut services.device, event);
+            lane.poller.handle_event(&mut services.device, event);
         }
     }
 
@@ -217,7 +217,7 @@ impl Agent {
     /// Stops every QP. The device destroys them when it closes.
     pub(crate) fn close(mut self, services: &mut Services) -> Result<()> {
         for lane in &mut self.lanes {
-            lane.keeper.shut(&mut services.device);
+            lane.poller.shut(&mut services.device);
         }
         Ok(self.resolver.port.close(&mut services.device)?)
     }

@@ -23,7 +23,7 @@ use super::mailbox::{self, Mailbox, Notice, Peer, Request};
 use super::sizes::Sizes;
 use crate::Packet;
 use crate::clock::Clock;
-use crate::lane::{Handle, IdleLane, Lane};
+use crate::poller::{IdlePoller, Poller, QueueHandle};
 use crate::pools::Pools;
 
 /// The most completions that one poll reaps.
@@ -36,9 +36,9 @@ const MAX_CORE_NEIGHBOURS: usize = MAX_NEIGHBOURS + mailbox::DEPTH;
 /// A data path on its way to the thread that will poll it.
 #[derive(Debug)]
 pub(crate) struct IdleDataPath {
-    pub(super) lane: IdleLane,
-    pub(super) datagram_qp: Handle,
-    pub(super) srq: Option<Handle>,
+    pub(super) poller: IdlePoller,
+    pub(super) datagram_qp: QueueHandle,
+    pub(super) srq: Option<QueueHandle>,
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) routes: Routes,
     pub(super) admission: Admission,
@@ -48,10 +48,10 @@ pub(crate) struct IdleDataPath {
 }
 
 pub(crate) struct DataPath {
-    lane: Lane,
+    poller: Poller,
     pools: Rc<Pools>,
-    datagram_qp: Handle,
-    srq: Option<Handle>,
+    datagram_qp: QueueHandle,
+    srq: Option<QueueHandle>,
     mailbox: Arc<Mailbox>,
     sizes: Sizes,
     mtu: usize,
@@ -66,7 +66,7 @@ pub(crate) struct DataPath {
     claimed: Option<Ipv6Addr>,
 
     /// The QPs that have been posted to since their last doorbell.
-    unrung: Vec<Handle>,
+    unrung: Vec<QueueHandle>,
     /// What the current call of `send` has no room for.
     refused: Vec<Packet>,
     waiting: waiting::Queue,
@@ -83,7 +83,7 @@ impl DataPath {
     /// Binds the data path to the calling thread, and posts its receive buffers.
     pub(crate) fn new(idle: IdleDataPath, pools: Rc<Pools>, clock: Clock) -> Self {
         let IdleDataPath {
-            lane,
+            poller,
             datagram_qp,
             srq,
             mailbox,
@@ -94,7 +94,7 @@ impl DataPath {
             answers_ping,
         } = idle;
         let mut this = Self {
-            lane: Lane::new(lane),
+            poller: Poller::new(poller),
             pools,
             datagram_qp,
             srq,
@@ -116,7 +116,7 @@ impl DataPath {
             watched_echo_id: None,
             clock,
         };
-        this.lane.catch_up();
+        this.poller.catch_up();
         this.refill();
         this
     }
@@ -151,12 +151,12 @@ impl DataPath {
     /// How many buffers the card holds.
     #[inline]
     pub(crate) fn posted_packets(&self) -> usize {
-        self.lane.posted_packets()
+        self.poller.posted_packets()
     }
 
     /// Whether some packet that `send` took has not left yet.
     pub(crate) fn is_sending(&mut self) -> bool {
-        self.lane.posted_packets() > self.posted_receives()
+        self.poller.posted_packets() > self.posted_receives()
             || !self.waiting.is_empty()
             || !self.copying.is_empty()
     }
@@ -182,7 +182,7 @@ impl DataPath {
     fn take_notice(&mut self, notice: Notice) {
         self.last = None;
         // It may name a QP that is newer than the last poll.
-        self.lane.catch_up();
+        self.poller.catch_up();
         match notice {
             Notice::Peer(host, Some(peer)) => drop(self.peers.insert(host, peer)),
             Notice::Peer(host, None) => drop(self.peers.swap_remove(&host)),
@@ -207,20 +207,24 @@ impl DataPath {
     }
 
     fn count_drop(&self, reason: DropReason) {
-        self.lane.probe().dropped(reason, 1);
+        self.poller.probe().dropped(reason, 1);
     }
 
     /// Reports what the stopped QPs had outstanding, and counts what never got that far.
     pub(crate) fn close(mut self) {
         for _ in 0..MAX_CLOSING_POLLS {
-            if self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools)) == 0 {
+            if self
+                .poller
+                .poll(POLL_BUDGET, self.inbound.sink(&self.pools))
+                == 0
+            {
                 break;
             }
         }
-        self.lane.publish();
-        self.inbound.publish(self.lane.probe());
+        self.poller.publish();
+        self.inbound.publish(self.poller.probe());
         let stranded = self.waiting.len() + self.copying.len() + self.inbound.packets.len();
-        self.lane
+        self.poller
             .probe()
             .dropped(DropReason::LinkDown, stranded as u64);
     }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bnxt_diag::{Class, CompletionStatus, Counter, Direction, DropReason, Probe};
 use bnxt_dma::Pool;
-use bnxt_driver::queues::Receipt;
+use bnxt_driver::queues::RecvCompletion;
 use bnxt_ipoib::header::{
     self, GRH_LEN, HARD_HEADER_LEN, HEADER_LEN, HardHeader, Header, RC_RECEIVE_OFFSET,
 };
@@ -16,7 +16,7 @@ use super::send::KEEPALIVE_ID;
 use super::{DataPath, POLL_BUDGET};
 use crate::Packet;
 use crate::ipoib::sizes::{COPY_RESERVE, ReceiveSizes, Sizes};
-use crate::lane::{Failed, Handle, Sink};
+use crate::poller::{Failed, QueueHandle, Sink};
 use crate::pools::Pools;
 
 /// A shorter packet from a connection is copied, so that it does not tie up a large buffer.
@@ -42,7 +42,7 @@ pub(super) struct Inbound {
     /// The last sender that was admitted, for each family.
     last_ipv4: u64,
     last_ipv6: Option<Ipv6Addr>,
-    /// Counted here, as the lane lends its probe to nobody while it polls.
+    /// Counted here, as the poller lends its probe to nobody while it polls.
     bytes: u64,
     drops: Option<[u64; REASONS.len()]>,
 }
@@ -100,7 +100,7 @@ impl Inbound {
     fn open_datagram(
         &mut self,
         packet: &mut bnxt_dma::Packet,
-        receipt: &Receipt,
+        receipt: &RecvCompletion,
     ) -> Result<(), DropReason> {
         const HEADERS_LEN: usize = GRH_LEN + HEADER_LEN;
         if packet.len() < HEADERS_LEN + IPV4_HEADER_LEN {
@@ -176,7 +176,13 @@ struct Intake<'a> {
 
 impl Sink for Intake<'_> {
     #[inline(always)]
-    fn received(&mut self, _: Handle, _: u64, receipt: &Receipt, packet: Option<bnxt_dma::Packet>) {
+    fn received(
+        &mut self,
+        _: QueueHandle,
+        _: u64,
+        receipt: &RecvCompletion,
+        packet: Option<bnxt_dma::Packet>,
+    ) {
         let Some(mut packet) = packet else { return };
         let opened = match receipt.source_qpn {
             Some(_) => self.inbound.open_datagram(&mut packet, receipt),
@@ -193,7 +199,7 @@ impl Sink for Intake<'_> {
         }
     }
 
-    fn failed(&mut self, _: Handle, failure: Failed) {
+    fn failed(&mut self, _: QueueHandle, failure: Failed) {
         match (failure.direction, failure.status.class()) {
             (Direction::Send, _) if failure.id == KEEPALIVE_ID => {}
             (Direction::Send, Class::Flush) => self.inbound.count_drop(DropReason::Flushed),
@@ -204,10 +210,10 @@ impl Sink for Intake<'_> {
     }
 
     #[inline(always)]
-    fn sent(&mut self, _: Handle, _: u64, _: u8, _: Option<bnxt_dma::Packet>) {}
+    fn sent(&mut self, _: QueueHandle, _: u64, _: u8, _: Option<bnxt_dma::Packet>) {}
 
     /// The agent hears of it too, and says what happens next.
-    fn closed(&mut self, _: Handle, _: CompletionStatus) {}
+    fn closed(&mut self, _: QueueHandle, _: CompletionStatus) {}
 }
 
 impl DataPath {
@@ -231,10 +237,12 @@ impl DataPath {
     #[inline(always)]
     pub(super) fn reap(&mut self) -> usize {
         let first_new = self.inbound.packets.len();
-        let work = self.lane.poll(POLL_BUDGET, self.inbound.sink(&self.pools));
+        let work = self
+            .poller
+            .poll(POLL_BUDGET, self.inbound.sink(&self.pools));
         if work > 0 {
-            self.lane.publish();
-            let probe = self.lane.probe();
+            self.poller.publish();
+            let probe = self.poller.probe();
             let arrived = &self.inbound.packets[first_new..];
             probe.add(Counter::RxPackets, arrived.len() as u64);
             if probe.capturing() {

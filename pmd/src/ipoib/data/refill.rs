@@ -9,7 +9,7 @@ use bnxt_ipoib::header::{
 
 use super::DataPath;
 use crate::ipoib::sizes::{COPY_RESERVE, ReceiveSizes, Sizes};
-use crate::lane::Receiver;
+use crate::poller::Receiver;
 use crate::pools::SMALL_PAYLOAD;
 
 /// Buffers are posted once this fraction of a queue is empty, which saves doorbells.
@@ -57,7 +57,7 @@ impl DataPath {
             sizes: self.sizes.datagram_receives,
         };
         let mut lacks_buffers = supply.top_up(
-            self.lane.receiver(self.datagram_qp),
+            self.poller.receiver(self.datagram_qp),
             backlog,
             &pools.small_reserve,
         );
@@ -70,7 +70,7 @@ impl DataPath {
                 sizes: self.sizes.shared_receives,
             };
             lacks_buffers |= supply.top_up(
-                self.lane.shared_receiver(srq),
+                self.poller.shared_receiver(srq),
                 backlog,
                 &pools.large_reserve,
             );
@@ -86,12 +86,12 @@ impl DataPath {
         } = self.sizes;
         let posted = |queue: Option<Receiver>, depth| queue.map_or(0, |queue| depth - queue.room());
         let shared = posted(
-            self.srq.and_then(|srq| self.lane.shared_receiver(srq)),
+            self.srq.and_then(|srq| self.poller.shared_receiver(srq)),
             shared_receives.depth,
         );
         (shared
             + posted(
-                self.lane.receiver(self.datagram_qp),
+                self.poller.receiver(self.datagram_qp),
                 datagram_receives.depth,
             )) as usize
     }

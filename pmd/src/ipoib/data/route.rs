@@ -82,7 +82,7 @@ impl DataPath {
             Way::Open(host, hop) => {
                 self.forward(host, &hop, packet)?;
                 self.last =
-                    (!self.lane.probe().capturing()).then_some(Shortcut { destination, hop });
+                    (!self.poller.probe().capturing()).then_some(Shortcut { destination, hop });
                 Ok(())
             }
             Way::Pending { overdue } => self.wait(packet, next_hop, overdue),
@@ -145,7 +145,7 @@ impl DataPath {
             }
         };
         // A QP that has just failed takes nothing, and the agent will soon say what follows.
-        match self.lane.sender(hop.qp) {
+        match self.poller.sender(hop.qp) {
             Some(_) => Way::Open(host, hop),
             None => Way::Pending { overdue: false },
         }
@@ -163,7 +163,7 @@ impl DataPath {
     }
 }
 
-pub(super) fn datagram_hop(peer: &Peer, qp: crate::lane::Handle) -> Hop {
+pub(super) fn datagram_hop(peer: &Peer, qp: crate::poller::QueueHandle) -> Hop {
     let address = peer.view.address;
     let target = DatagramTarget {
         ah_id: peer.path.ah().0,

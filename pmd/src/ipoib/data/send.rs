@@ -13,7 +13,7 @@ use super::DataPath;
 use super::receive::capture;
 use crate::Packet;
 use crate::ipoib::sizes::CONNECTION_SEND_DEPTH;
-use crate::lane::{Handle, Sender};
+use crate::poller::{QueueHandle, Sender};
 use crate::pools::SMALL_PAYLOAD;
 
 /// One call stops when this many packets have found no room.
@@ -27,7 +27,7 @@ pub(super) const KEEPALIVE_ID: u64 = 1;
 /// The way to a peer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Hop {
-    pub qp: Handle,
+    pub qp: QueueHandle,
     /// `None` on a connection.
     pub datagram: Option<Destination>,
     /// For the pseudo header.
@@ -92,7 +92,7 @@ impl DataPath {
 
     #[inline(always)]
     fn stop_shortcut_if_capturing(&mut self) {
-        if self.lane.probe().capturing() {
+        if self.poller.probe().capturing() {
             self.last = None;
         }
     }
@@ -101,7 +101,7 @@ impl DataPath {
     #[inline(always)]
     fn send_run(&mut self, batch: &mut Vec<Packet>) {
         let Some(last) = &self.last else { return };
-        let Some(mut sender) = self.lane.sender(last.hop.qp) else {
+        let Some(mut sender) = self.poller.sender(last.hop.qp) else {
             return;
         };
         let fitting = batch.len().min(sender.room() as usize);
@@ -137,7 +137,7 @@ impl DataPath {
             _ => 0,
         };
         let Some(mut sender) = self
-            .lane
+            .poller
             .sender(hop.qp)
             .filter(|sender| sender.room() > least_room)
         else {
@@ -167,16 +167,16 @@ impl DataPath {
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         while let Some(qp) = self.unrung.pop() {
-            if let Some(sender) = self.lane.sender(qp) {
+            if let Some(sender) = self.poller.sender(qp) {
                 sender.resume();
             }
         }
     }
 
     /// Sends an empty message, unless the connection is being tested by others already.
-    pub(super) fn send_keepalive(&mut self, qp: Handle) {
+    pub(super) fn send_keepalive(&mut self, qp: QueueHandle) {
         if let Some(mut sender) = self
-            .lane
+            .poller
             .sender(qp)
             .filter(|sender| sender.room() == CONNECTION_SEND_DEPTH)
         {
@@ -229,7 +229,7 @@ fn count_sent(sender: &Sender, bytes: usize) {
 }
 
 /// Leaves the doorbell for later, or with too many left already, lets the sender ring it.
-fn put_off(unrung: &mut Vec<Handle>, qp: Handle, sender: Sender) {
+fn put_off(unrung: &mut Vec<QueueHandle>, qp: QueueHandle, sender: Sender) {
     if unrung.iter().rev().any(|&listed| listed == qp) {
         sender.pause();
     } else if sender.count() > 0 && unrung.len() < MAX_UNRUNG {

@@ -386,9 +386,9 @@ impl CoreAgent {
             read_depth: granted.initiator_depth.max(1),
         };
         qp.path = Some(path);
-        self.keeper
+        self.poller
             .start_receiving(&mut services.device, handle.0, &receiving)?;
-        self.keeper
+        self.poller
             .start_sending(&mut services.device, handle.0, &sending)?;
         Ok(granted)
     }

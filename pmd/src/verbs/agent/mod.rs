@@ -14,7 +14,7 @@ use super::options::check_mtu;
 use super::poll::Local;
 use super::{Endpoint, Incoming, QpOptions, QueuePair, SharedQueue, Verbs};
 use crate::control::{Path, PathState, Services};
-use crate::lane::{Keeper, Lane, LaneSizes};
+use crate::poller::{Poller, PollerControl, PollerSizes};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 use connections::Connections;
 
@@ -39,7 +39,7 @@ pub(super) enum Notice {
 pub(crate) struct Agent {
     /// By core index, for the cores that have made a queue.
     cores: BTreeMap<usize, CoreAgent>,
-    sizes: LaneSizes,
+    sizes: PollerSizes,
 }
 
 impl Agent {
@@ -50,7 +50,7 @@ impl Agent {
             .min(settings.queue_pairs);
         Self {
             cores: BTreeMap::new(),
-            sizes: LaneSizes {
+            sizes: PollerSizes {
                 qps,
                 srqs: MAX_SHARED_QUEUES,
                 completions,
@@ -72,11 +72,11 @@ impl Agent {
         let Services {
             device, hub, pd, ..
         } = services;
-        let (keeper, lane) = Keeper::new(device, hub, index, *pd, self.sizes)?;
+        let (poller, idle) = PollerControl::new(device, hub, index, *pd, self.sizes)?;
         let notices = Arc::new(ArrayQueue::new(NOTICES));
         let path_mtu = device.info().path_mtu.into();
         *verbs = Some(Verbs {
-            lane: Lane::new(lane),
+            poller: Poller::new(idle),
             local: Local {
                 notices: Arc::clone(&notices),
                 traffic: Default::default(),
@@ -85,7 +85,7 @@ impl Agent {
             path_mtu,
         });
         Ok(vacant.insert(CoreAgent {
-            keeper,
+            poller,
             qps: BTreeMap::new(),
             shared_depths: BTreeMap::new(),
             unreserved: self.sizes.completions,
@@ -105,7 +105,7 @@ impl Agent {
 
     pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &Event) {
         for core in self.cores.values_mut() {
-            core.keeper.handle_event(&mut services.device, event);
+            core.poller.handle_event(&mut services.device, event);
         }
     }
 
@@ -124,7 +124,7 @@ impl Agent {
     pub(crate) fn shut(&mut self, services: &mut Services) {
         for core in self.cores.values_mut() {
             core.connections.close_all(services);
-            core.keeper.shut(&mut services.device);
+            core.poller.shut(&mut services.device);
         }
     }
 
@@ -137,7 +137,7 @@ impl Agent {
     ) {
         if let Some(mut core) = self.cores.remove(&index) {
             core.connections.close_all(services);
-            core.keeper.shut(&mut services.device);
+            core.poller.shut(&mut services.device);
             drop_lane();
             core.collect_ended(services);
         }
@@ -157,7 +157,7 @@ struct Qp {
 
 /// The verbs of one core.
 pub(super) struct CoreAgent {
-    keeper: Keeper,
+    poller: PollerControl,
     qps: BTreeMap<QueuePair, Qp>,
     shared_depths: BTreeMap<SharedQueue, u32>,
     /// The work requests that the CQ has room for, beyond those of the queues that exist.
@@ -179,7 +179,7 @@ impl CoreAgent {
         let limits = services.device.limits();
         let plan = options.plan(limits.read_depth_in.min(limits.read_depth_out))?;
         self.check_room(services, "creating a QP", options.work_requests())?;
-        let (handle, qpn) = self.keeper.create_qp(&mut services.device, &plan)?;
+        let (handle, qpn) = self.poller.create_qp(&mut services.device, &plan)?;
         self.unreserved -= options.work_requests();
 
         let mut mtu = services.device.info().path_mtu;
@@ -209,7 +209,7 @@ impl CoreAgent {
         depth: u32,
     ) -> Result<SharedQueue> {
         self.check_room(services, "creating a shared queue", depth)?;
-        let queue = SharedQueue(self.keeper.create_srq(&mut services.device, depth)?);
+        let queue = SharedQueue(self.poller.create_srq(&mut services.device, depth)?);
         self.unreserved -= depth;
         self.shared_depths.insert(queue, depth);
         Ok(queue)
@@ -234,12 +234,12 @@ impl CoreAgent {
         if let Some(id) = self.qps.get_mut(&qp).and_then(|qp| qp.connection.take()) {
             self.connections.close(services, id);
         }
-        self.keeper.close_qp(&mut services.device, qp.0);
+        self.poller.close_qp(&mut services.device, qp.0);
     }
 
     pub(super) fn close_srq(&mut self, services: &mut Services, queue: SharedQueue) -> Result<()> {
         self.collect_ended(services);
-        self.keeper.destroy_srq(&mut services.device, queue.0)?;
+        self.poller.destroy_srq(&mut services.device, queue.0)?;
         self.unreserved += self.shared_depths.remove(&queue).unwrap_or(0);
         Ok(())
     }
@@ -321,15 +321,15 @@ impl CoreAgent {
             read_depth: options.read_depth,
         };
         qp.path = Some(path);
-        self.keeper
+        self.poller
             .start_receiving(&mut services.device, handle.0, &receiving)?;
-        self.keeper
+        self.poller
             .start_sending(&mut services.device, handle.0, &sending)
     }
 
     fn collect_ended(&mut self, services: &mut Services) -> bool {
         let mut any = false;
-        while let Some(ended) = self.keeper.step(&mut services.device) {
+        while let Some(ended) = self.poller.step(&mut services.device) {
             let qp = self.qps.remove(&QueuePair(ended.qp));
             if let Some(id) = qp.as_ref().and_then(|qp| qp.connection) {
                 self.connections.close(services, id);
@@ -368,7 +368,7 @@ impl CoreAgent {
                 self.backlog.push_front(notice);
                 break;
             }
-            self.keeper.wake();
+            self.poller.wake();
             busy = true;
         }
         busy

@@ -1,4 +1,4 @@
-//! Making a lane and its queues.
+//! Making a poller and its queues.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use bnxt_driver::queues::{
 };
 use bnxt_driver::{Device, PdId, QpKind, QpSpec, Qpn, Receive};
 
-use super::keeper::SharedQueue;
+use super::control::SharedQueue;
 use super::mailbox::{Mailbox, Order};
 use super::places::Places;
 use super::qp::{End, IdleQp, QpState};
 use super::record::Profile;
 use super::srq::IdleSrq;
-use super::{Common, Handle, IdleLane, Keeper, Succeeded};
+use super::{Common, IdlePoller, PollerControl, QueueHandle, Succeeded};
 use crate::{Error, ErrorKind, Result};
 
-/// The bounds of a lane.
+/// The bounds of a poller.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct LaneSizes {
+pub(crate) struct PollerSizes {
     /// The most QPs, those that are winding down included.
     pub qps: u32,
     pub srqs: u32,
@@ -34,8 +34,8 @@ pub(crate) struct LaneSizes {
 pub(crate) enum ReceivePlan {
     /// A queue of its own, this deep.
     Own(u32),
-    /// This SRQ of the same lane.
-    Shared(Handle),
+    /// This SRQ of the same poller.
+    Shared(QueueHandle),
 }
 
 /// A QP to make.
@@ -48,15 +48,15 @@ pub(crate) struct QpPlan {
     pub receives: ReceivePlan,
 }
 
-impl Keeper {
-    /// Makes a lane for the core with index `core`, with its CQ and a doorbell page.
+impl PollerControl {
+    /// Makes a poller for the core with index `core`, with its CQ and a doorbell page.
     pub(crate) fn new(
         device: &mut Device,
         hub: &Arc<Hub>,
         core: usize,
         pd: PdId,
-        sizes: LaneSizes,
-    ) -> Result<(Self, IdleLane)> {
+        sizes: PollerSizes,
+    ) -> Result<(Self, IdlePoller)> {
         let page = device.alloc_doorbell_page();
         // Each QP may add a terminal CQE.
         let capacity = sizes.completions.saturating_add(sizes.qps);
@@ -92,11 +92,11 @@ impl Keeper {
             winding_down: VecDeque::with_capacity(sizes.qps as usize),
             latest_due: 0,
         };
-        Ok((keeper, IdleLane { common, sizes }))
+        Ok((keeper, IdlePoller { common, sizes }))
     }
 
     /// Makes an SRQ for `depth` receives, and hands it to the core.
-    pub(crate) fn create_srq(&mut self, device: &mut Device, depth: u32) -> Result<Handle> {
+    pub(crate) fn create_srq(&mut self, device: &mut Device, depth: u32) -> Result<QueueHandle> {
         const STEP: &str = "creating an SRQ";
         self.check_open(STEP)?;
         let handle = self
@@ -133,7 +133,7 @@ impl Keeper {
         &mut self,
         device: &mut Device,
         plan: &QpPlan,
-    ) -> Result<(Handle, Qpn)> {
+    ) -> Result<(QueueHandle, Qpn)> {
         const STEP: &str = "creating a QP";
         self.check_open(STEP)?;
         let handle = self

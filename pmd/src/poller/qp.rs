@@ -3,10 +3,10 @@
 use bnxt_diag::CompletionStatus;
 use bnxt_dma::{EmptyShelf, Packet, Shelf, Slot};
 use bnxt_driver::queues::{
-    Cqe, HandleTable, Position, ReceiveRing, Segment, SendRing, Snapshot, WqeCopy,
+    Cqe, HandleTable, Position, ReceiveRing, SendRing, Sge, Snapshot, WqeCopy,
 };
 
-use super::Handle;
+use super::QueueHandle;
 
 /// What is remembered of a send.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +35,7 @@ pub(super) struct ReceiveNote {
 
 /// Puts a receive of less than 4 GiB in a vacant slot.
 #[inline(always)]
-pub(super) fn fill(slot: &mut Slot<ReceiveNote>, buffer: Segment, id: u64, packet: Option<Packet>) {
+pub(super) fn fill(slot: &mut Slot<ReceiveNote>, buffer: Sge, id: u64, packet: Option<Packet>) {
     if let Some(packet) = packet {
         slot.put(Some(packet));
     }
@@ -49,7 +49,7 @@ pub(super) struct Tenancy {
     /// Tells its last CQEs from forged ones.
     pub handle: u64,
     /// The card may yet flush a buffer that the QP took from there.
-    pub srq: Option<Handle>,
+    pub srq: Option<QueueHandle>,
 }
 
 /// What a QP, or its own receive queue, may be fit for.
@@ -69,7 +69,10 @@ pub(super) type OwnQueues = HandleTable<OwnQueue, { fit::USES }>;
 
 /// What `handle` names, if it is still there.
 #[inline(always)]
-pub(super) fn find<T>(table: &mut HandleTable<T, { fit::USES }>, handle: Handle) -> Option<&mut T> {
+pub(super) fn find<T>(
+    table: &mut HandleTable<T, { fit::USES }>,
+    handle: QueueHandle,
+) -> Option<&mut T> {
     table.get::<{ fit::ANYTHING }>(handle.0)
 }
 
@@ -135,7 +138,7 @@ pub(super) struct IdleQp {
 pub(super) struct QpState {
     pub datagram: bool,
     pub sq: SendRing,
-    pub srq: Option<Handle>,
+    pub srq: Option<QueueHandle>,
     pub qpn: u32,
     pub end: End,
     /// While the core has the QP, this is in its [`OwnQueue`] instead.
@@ -146,9 +149,9 @@ pub(super) struct QpState {
 #[derive(Debug, Default)]
 pub(super) struct End {
     pub begun: bool,
-    /// Whether it is in the lane's list of QPs with something left to do.
+    /// Whether it is in the poller's list of QPs with something left to do.
     pub listed: bool,
-    /// Once the lane has consumed this many CQEs, it has seen all that were written before.
+    /// Once the poller has consumed this many CQEs, it has seen all that were written before.
     pub due: u64,
     /// Whether the card has said that it will write no more CQEs for it.
     pub terminated: bool,

@@ -15,14 +15,14 @@ const VIRTUAL_COMMAND_PAUSE: Duration = Duration::from_millis(1);
 
 /// The clock, and the software NIC if the device is one.
 #[derive(Clone)]
-pub(crate) struct Hook {
+pub(crate) struct Backend {
     pub clock: Clock,
     #[cfg(feature = "sim")]
     pub card: Option<bnxt_sim::Card>,
 }
 
 #[cfg(feature = "sim")]
-impl Hook {
+impl Backend {
     /// Powers a software NIC up, if `device` names one. It stays through a reopen, as a card would.
     pub(crate) fn new(device: &DeviceName, clock: Clock) -> Result<Self> {
         let power_up =
@@ -59,7 +59,7 @@ impl Hook {
 }
 
 #[cfg(not(feature = "sim"))]
-impl Hook {
+impl Backend {
     pub(crate) fn new(_device: &DeviceName, clock: Clock) -> Result<Self> {
         Ok(Self { clock })
     }
@@ -81,7 +81,7 @@ impl Hook {
     }
 }
 
-impl bnxt_driver::Clock for Hook {
+impl bnxt_driver::Clock for Backend {
     fn now(&self) -> Instant {
         self.clock.now()
     }

@@ -8,9 +8,9 @@ use bnxt_hsi::cqe::{receive_status, request_status};
 use super::mailbox::{Mailbox, Order, Report};
 use super::qp::{IdleQp, OwnQueue, Qp, Tenancy, find, fit};
 use super::srq::Srq;
-use super::{Common, Failed, Handle, Lane, Sink};
+use super::{Common, Failed, Poller, QueueHandle, Sink};
 
-/// The most QPs that one poll flushes or retires, unless the lane has been shut.
+/// The most QPs that one poll flushes or retires, unless the poller has been shut.
 const QPS_PER_POLL: usize = 8;
 
 /// Has the next poll finish what a sink's panic cut short.
@@ -24,7 +24,7 @@ impl Drop for AttendAgainOnPanic<'_> {
     }
 }
 
-impl Lane {
+impl Poller {
     /// Takes orders and does chores. Returns how many there were.
     #[cold]
     #[inline(never)]
@@ -91,9 +91,9 @@ impl Lane {
         taken
     }
 
-    fn adopt(&mut self, Handle(handle): Handle, qp: IdleQp) {
+    fn adopt(&mut self, QueueHandle(handle): QueueHandle, qp: IdleQp) {
         let (srq, datagram) = (qp.state.srq, qp.state.datagram);
-        self.tenancies[Handle(handle).index()] = Tenancy { handle, srq };
+        self.tenancies[QueueHandle(handle).index()] = Tenancy { handle, srq };
         let (qp, own) = qp.bind();
         self.qps.insert(handle, qp);
         self.qps.allow(handle, fit::POSTING, datagram);
@@ -105,7 +105,7 @@ impl Lane {
         }
     }
 
-    fn connect(&mut self, handle: Handle, psn: u32, mtu: u32) {
+    fn connect(&mut self, handle: QueueHandle, psn: u32, mtu: u32) {
         if let Some(qp) = find(&mut self.qps, handle) {
             qp.state.sq.connect(psn, mtu);
             let is_open = !qp.state.end.begun;
@@ -115,7 +115,7 @@ impl Lane {
         }
     }
 
-    fn note_stopped(&mut self, handle: Handle, cause: CompletionStatus, confirmed: bool) {
+    fn note_stopped(&mut self, handle: QueueHandle, cause: CompletionStatus, confirmed: bool) {
         if let Some(qp) = find(&mut self.qps, handle) {
             let end = &mut qp.state.end;
             end.stopped = Some(confirmed);
@@ -127,7 +127,7 @@ impl Lane {
     }
 
     /// Ends posting on a QP, and lists it for flushing. It may be called any number of times.
-    pub(super) fn wind_down(&mut self, handle: Handle) {
+    pub(super) fn wind_down(&mut self, handle: QueueHandle) {
         self.qps.allow(handle.0, fit::POSTING, false);
         self.own_queues.allow(handle.0, fit::POSTING, false);
         let Some(Qp { state, sends }) = find(&mut self.qps, handle) else {
@@ -195,7 +195,7 @@ impl Common {
     /// Reports all of a QP's outstanding work as flushed, leaving its packets shelved.
     fn flush(
         &mut self,
-        handle: Handle,
+        handle: QueueHandle,
         qp: &mut Qp,
         own: Option<&mut OwnQueue>,
         sink: &mut impl Sink,

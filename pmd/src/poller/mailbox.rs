@@ -1,4 +1,4 @@
-//! What the two halves of a lane tell each other.
+//! What the two halves of a poller tell each other.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,27 +7,27 @@ use crossbeam_queue::ArrayQueue;
 
 use super::qp::IdleQp;
 use super::srq::IdleSrq;
-use super::{Handle, LaneSizes};
+use super::{PollerSizes, QueueHandle};
 
 /// From the keeper to the core.
 #[derive(Debug)]
 pub(super) enum Order {
-    AdoptQp(Handle, IdleQp),
+    AdoptQp(QueueHandle, IdleQp),
     /// The QP is ready to send.
     Connect {
-        qp: Handle,
+        qp: QueueHandle,
         psn: u32,
         mtu: u32,
     },
     /// The QP is over. `confirmed` says that the card will leave its buffers alone.
     Stopped {
-        qp: Handle,
+        qp: QueueHandle,
         cause: CompletionStatus,
         confirmed: bool,
     },
     AdoptSrq(Box<IdleSrq>),
     /// Firmware has destroyed the SRQ.
-    DropSrq(Handle),
+    DropSrq(QueueHandle),
     /// Follows a `Stopped` for every QP, and is the last order.
     Shut {
         confirmed: bool,
@@ -38,8 +38,8 @@ pub(super) enum Order {
 #[derive(Debug)]
 pub(super) enum Report {
     /// The QP must be stopped.
-    Failed(Handle),
-    RetiredQp(Handle, IdleQp),
+    Failed(QueueHandle),
+    RetiredQp(QueueHandle, IdleQp),
     RetiredSrq(Box<IdleSrq>),
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
-    pub(super) fn new(sizes: LaneSizes) -> Self {
+    pub(super) fn new(sizes: PollerSizes) -> Self {
         let capacity = (sizes.qps + sizes.srqs) as usize * MESSAGES_PER_QUEUE + 1;
         Self {
             attention: AtomicBool::new(false),

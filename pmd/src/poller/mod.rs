@@ -1,7 +1,7 @@
 //! The completion loop: one CQ, and the queues that complete on it.
 //!
-//! A lane has two halves. Its [`Keeper`] lives with the device: it makes queues, hands them over
-//! and destroys them. The [`Lane`] lives on a polling core: it posts and reaps, and never allocates,
+//! A poller has two halves. Its [`PollerControl`] lives with the device: it makes queues, hands them over
+//! and destroys them. The [`Poller`] lives on a polling core: it posts and reaps, and never allocates,
 //! frees, locks or waits. They talk through a [`Mailbox`].
 //!
 //! A QP ends in the same way whatever the cause:
@@ -14,8 +14,8 @@
 //! 4. The core frees the buffers and hands the rings back.
 //! 5. The keeper records the QP in the dump, destroys it and releases the rings.
 
+mod control;
 mod create;
-mod keeper;
 mod mailbox;
 mod places;
 mod post;
@@ -33,10 +33,10 @@ use std::sync::Arc;
 
 use bnxt_diag::{Class, CompletionStatus, Direction, Probe};
 use bnxt_dma::{Packet, SpaceId};
-use bnxt_driver::queues::{CompletionRing, Receipt, Ringer, place_of};
+use bnxt_driver::queues::{CompletionRing, DoorbellWriter, RecvCompletion, place_of};
 
-pub(crate) use create::{LaneSizes, QpPlan, ReceivePlan};
-pub(crate) use keeper::{Ended, Keeper};
+pub(crate) use control::{Ended, PollerControl};
+pub(crate) use create::{PollerSizes, QpPlan, ReceivePlan};
 use mailbox::Mailbox;
 pub(crate) use post::{Refusal, Refused, Sender};
 use qp::{OwnQueues, Qps, Tenancy};
@@ -46,10 +46,10 @@ use srq::Srq;
 
 /// Names a queue: its place in a table, under a serial number that the process does not repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Handle(u64);
+pub(crate) struct QueueHandle(u64);
 
-impl Handle {
-    /// Its place in the lane's table of QPs, or of SRQs: below the size of that table.
+impl QueueHandle {
+    /// Its place in the poller's table of QPs, or of SRQs: below the size of that table.
     #[inline(always)]
     pub(crate) fn index(self) -> usize {
         place_of(self.0)
@@ -66,23 +66,29 @@ pub(crate) fn rarely() {
     std::hint::black_box(());
 }
 
-/// Receives what a lane reaps. Every work request ends in exactly one of the first three calls,
+/// Receives what a poller reaps. Every work request ends in exactly one of the first three calls,
 /// except that a send that succeeds unsignalled ends in none.
 pub(crate) trait Sink {
     /// A signalled send of this [`wqe::kind`](bnxt_hsi::wqe::kind) succeeded.
-    fn sent(&mut self, qp: Handle, id: u64, kind: u8, packet: Option<Packet>);
+    fn sent(&mut self, qp: QueueHandle, id: u64, kind: u8, packet: Option<Packet>);
 
     /// A message arrived. A packet's window starts where it was posted, and has the message's
     /// length; none, if the message was an RDMA write.
-    fn received(&mut self, qp: Handle, id: u64, receipt: &Receipt, packet: Option<Packet>);
+    fn received(
+        &mut self,
+        qp: QueueHandle,
+        id: u64,
+        receipt: &RecvCompletion,
+        packet: Option<Packet>,
+    );
 
     /// A work request failed or was flushed. Its buffer goes back to the pool when it is safe.
-    fn failed(&mut self, qp: Handle, failure: Failed);
+    fn failed(&mut self, qp: QueueHandle, failure: Failed);
 
     /// The QP is gone, and its handle is stale. `status` is its first error, or `Success`.
-    fn closed(&mut self, qp: Handle, status: CompletionStatus);
+    fn closed(&mut self, qp: QueueHandle, status: CompletionStatus);
 
-    /// Looks at the owner's own queues from the control side, after [`Keeper::wake`] and at other
+    /// Looks at the owner's own queues from the control side, after [`PollerControl::wake`] and at other
     /// times. Returns how many things it found.
     fn woken(&mut self) -> usize {
         0
@@ -100,18 +106,18 @@ pub(crate) struct Failed {
     pub vendor_status: u8,
 }
 
-/// A lane on its way to the thread that will poll it.
+/// A poller on its way to the thread that will poll it.
 #[derive(Debug)]
-pub(crate) struct IdleLane {
+pub(crate) struct IdlePoller {
     common: Common,
-    sizes: LaneSizes,
+    sizes: PollerSizes,
 }
 
-/// What all of a lane's queues share.
+/// What all of a poller's queues share.
 #[derive(Debug)]
 struct Common {
     cq: CompletionRing,
-    ringer: Ringer,
+    ringer: DoorbellWriter,
     probe: Probe,
     mailbox: Arc<Mailbox>,
     space: SpaceId,
@@ -119,7 +125,7 @@ struct Common {
     packets: usize,
     succeeded: Succeeded,
     /// The QPs that have something left to do before they can go, each at most once.
-    winding_down: VecDeque<Handle>,
+    winding_down: VecDeque<QueueHandle>,
     /// The latest point in the CQ that any of them waits for.
     latest_due: u64,
 }
@@ -131,23 +137,23 @@ pub(crate) struct Succeeded {
     pub receives: usize,
 }
 
-/// The polling half of a lane.
+/// The polling half of a poller.
 #[derive(Debug)]
-pub(crate) struct Lane {
+pub(crate) struct Poller {
     common: Common,
     qps: Qps,
     own_queues: OwnQueues,
     /// By place, the latest QP there.
     tenancies: Box<[Tenancy]>,
     srqs: Box<[Option<Srq>]>,
-    /// Set once the keeper has shut the lane: whether the card confirmed that every QP stopped.
+    /// Set once the keeper has shut the poller: whether the card confirmed that every QP stopped.
     shut: Option<bool>,
 }
 
-impl Lane {
-    /// Binds the lane to the calling thread. This is the last time that it allocates.
-    pub(crate) fn new(idle: IdleLane) -> Self {
-        let IdleLane { common, sizes } = idle;
+impl Poller {
+    /// Binds the poller to the calling thread. This is the last time that it allocates.
+    pub(crate) fn new(idle: IdlePoller) -> Self {
+        let IdlePoller { common, sizes } = idle;
         Self {
             common,
             qps: Qps::new(sizes.qps),
@@ -161,7 +167,7 @@ impl Lane {
     /// Reaps CQEs into `sink`, and does a bounded share of winding QPs down. After `budget` CQEs it
     /// stops at the CQ's next doorbell.
     ///
-    /// Returns how many CQEs and other things it dealt with: 0 means that the lane is idle. The
+    /// Returns how many CQEs and other things it dealt with: 0 means that the poller is idle. The
     /// probe hears of successes at the next [`publish`](Self::publish).
     #[inline(always)]
     pub(crate) fn poll(&mut self, budget: usize, sink: impl Sink) -> usize {
@@ -234,7 +240,7 @@ impl Lane {
         self.common.packets
     }
 
-    /// The probe that counts this lane's completions, for its owner's counts too.
+    /// The probe that counts this poller's completions, for its owner's counts too.
     #[inline(always)]
     pub(crate) fn probe(&self) -> &Probe {
         &self.common.probe
@@ -242,7 +248,7 @@ impl Lane {
 }
 
 /// Frees the buffers of whatever the keeper has stopped. All others leak: the card may use them.
-impl Drop for Lane {
+impl Drop for Poller {
     fn drop(&mut self) {
         self.attend(&mut Discard);
         self.publish();
@@ -252,8 +258,8 @@ impl Drop for Lane {
 struct Discard;
 
 impl Sink for Discard {
-    fn sent(&mut self, _: Handle, _: u64, _: u8, _: Option<Packet>) {}
-    fn received(&mut self, _: Handle, _: u64, _: &Receipt, _: Option<Packet>) {}
-    fn failed(&mut self, _: Handle, _: Failed) {}
-    fn closed(&mut self, _: Handle, _: CompletionStatus) {}
+    fn sent(&mut self, _: QueueHandle, _: u64, _: u8, _: Option<Packet>) {}
+    fn received(&mut self, _: QueueHandle, _: u64, _: &RecvCompletion, _: Option<Packet>) {}
+    fn failed(&mut self, _: QueueHandle, _: Failed) {}
+    fn closed(&mut self, _: QueueHandle, _: CompletionStatus) {}
 }

@@ -1,16 +1,16 @@
 //! Posting receives: a guard that writes them and rings once, when it is dropped.
 
 use bnxt_dma::{Packet, Pool, Shelf};
-use bnxt_driver::queues::{ReceiveRing, Ringer, Segment};
+use bnxt_driver::queues::{DoorbellWriter, ReceiveRing, Sge};
 
 use super::qp::{ReceiveNote, fill, fit};
 use super::srq::Srq;
-use super::{Common, Handle, Lane, Refusal, Refused};
+use super::{Common, Poller, QueueHandle, Refusal, Refused};
 
-impl Lane {
+impl Poller {
     /// Opens a batch of receives, unless the QP has no queue of its own, is winding down or is gone.
     #[inline(always)]
-    pub(crate) fn receiver(&mut self, qp: Handle) -> Option<Receiver<'_>> {
+    pub(crate) fn receiver(&mut self, qp: QueueHandle) -> Option<Receiver<'_>> {
         let own = self.own_queues.get::<{ fit::POSTING }>(qp.0)?;
         let queue = Queue::Own(&mut own.ring, &mut own.shelf);
         Some(Receiver::new(queue, &mut self.common, own.datagram))
@@ -18,16 +18,16 @@ impl Lane {
 
     /// Opens a batch of receives on an SRQ, unless it is gone.
     #[inline(always)]
-    pub(crate) fn shared_receiver(&mut self, srq: Handle) -> Option<Receiver<'_>> {
+    pub(crate) fn shared_receiver(&mut self, srq: QueueHandle) -> Option<Receiver<'_>> {
         let srq = Srq::find(&mut self.srqs, srq).filter(|_| self.shut.is_none())?;
         Some(Receiver::new(Queue::Shared(srq), &mut self.common, false))
     }
 }
 
 #[derive(Debug)]
-enum Queue<'lane> {
-    Own(&'lane mut ReceiveRing, &'lane mut Shelf<ReceiveNote>),
-    Shared(&'lane mut Srq),
+enum Queue<'poller> {
+    Own(&'poller mut ReceiveRing, &'poller mut Shelf<ReceiveNote>),
+    Shared(&'poller mut Srq),
 }
 
 impl Queue<'_> {
@@ -40,7 +40,7 @@ impl Queue<'_> {
     }
 
     #[inline(always)]
-    fn ring(&self, ringer: &mut Ringer) {
+    fn ring(&self, ringer: &mut DoorbellWriter) {
         match self {
             Self::Own(ring, _) => ring.ring(ringer),
             Self::Shared(srq) => srq.ring.ring(ringer),
@@ -50,16 +50,16 @@ impl Queue<'_> {
 
 /// A batch of receives on one queue.
 #[derive(Debug)]
-pub(crate) struct Receiver<'lane> {
-    queue: Queue<'lane>,
-    common: &'lane mut Common,
+pub(crate) struct Receiver<'poller> {
+    queue: Queue<'poller>,
+    common: &'poller mut Common,
     posted: bool,
     datagram: bool,
 }
 
-impl<'lane> Receiver<'lane> {
+impl<'poller> Receiver<'poller> {
     #[inline(always)]
-    fn new(queue: Queue<'lane>, common: &'lane mut Common, datagram: bool) -> Self {
+    fn new(queue: Queue<'poller>, common: &'poller mut Common, datagram: bool) -> Self {
         Self {
             queue,
             common,
@@ -105,7 +105,7 @@ impl<'lane> Receiver<'lane> {
         }
         let mut filled = 0;
         for packet in pool.alloc_many(count.min(self.room()) as usize, offset) {
-            self.write(Segment::at(packet.iova(), len as u32), 0, Some(packet));
+            self.write(Sge::at(packet.iova(), len as u32), 0, Some(packet));
             filled += 1;
         }
         self.common.packets += filled as usize;
@@ -123,7 +123,7 @@ impl<'lane> Receiver<'lane> {
         }
         self.common.packets += 1;
         self.write(
-            Segment::at(packet.iova(), packet.capacity() as u32),
+            Sge::at(packet.iova(), packet.capacity() as u32),
             id,
             Some(packet),
         );
@@ -132,7 +132,7 @@ impl<'lane> Receiver<'lane> {
 
     /// Posts part of a registered region, which the card checks against its key.
     #[inline(always)]
-    pub(crate) fn post_registered(&mut self, id: u64, buffer: Segment) -> Result<(), Refusal> {
+    pub(crate) fn post_registered(&mut self, id: u64, buffer: Sge) -> Result<(), Refusal> {
         if self.room() == 0 {
             return Err(Refusal::Full);
         }
@@ -145,7 +145,7 @@ impl<'lane> Receiver<'lane> {
     pub(crate) fn post_all(
         &mut self,
         id: u64,
-        buffers: impl ExactSizeIterator<Item = Segment>,
+        buffers: impl ExactSizeIterator<Item = Sge>,
     ) -> Result<(), Refusal> {
         if buffers.len() > self.room() as usize {
             return Err(Refusal::Full);
@@ -161,7 +161,7 @@ impl<'lane> Receiver<'lane> {
     }
 
     #[inline(always)]
-    fn write(&mut self, buffer: Segment, id: u64, packet: Option<Packet>) {
+    fn write(&mut self, buffer: Sge, id: u64, packet: Option<Packet>) {
         match &mut self.queue {
             Queue::Own(ring, shelf) => {
                 let number = ring.posted();
@@ -179,7 +179,7 @@ impl Drop for Receiver<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn outlined(queue: Queue<'_>, ringer: &mut Ringer) {
+        fn outlined(queue: Queue<'_>, ringer: &mut DoorbellWriter) {
             queue.ring(ringer);
         }
         if self.posted {
@@ -194,7 +194,7 @@ fn write_receives(
     ring: &mut ReceiveRing,
     shelf: &mut Shelf<ReceiveNote>,
     first_id: u64,
-    buffers: impl Iterator<Item = Segment>,
+    buffers: impl Iterator<Item = Sge>,
 ) {
     let mut id = first_id;
     for buffer in buffers {

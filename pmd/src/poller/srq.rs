@@ -1,15 +1,15 @@
 //! A shared receive queue as its core holds it.
 
 use bnxt_dma::{EmptyShelf, Packet, Shelf};
-use bnxt_driver::queues::{Segment, SharedReceiveRing, Snapshot};
+use bnxt_driver::queues::{Sge, SharedReceiveRing, Snapshot};
 
-use super::Handle;
+use super::QueueHandle;
 use super::qp::{ReceiveNote, fill};
 
 /// An SRQ that holds no packet, on its way to or from its core.
 #[derive(Debug)]
 pub(super) struct IdleSrq {
-    pub handle: Handle,
+    pub handle: QueueHandle,
     pub depth: u32,
     /// Both are `None` while the core has them; the box then waits there to carry them back.
     pub parts: Option<(SharedReceiveRing, EmptyShelf<ReceiveNote>)>,
@@ -17,7 +17,7 @@ pub(super) struct IdleSrq {
 
 #[derive(Debug)]
 pub(super) struct Srq {
-    pub handle: Handle,
+    pub handle: QueueHandle,
     pub ring: SharedReceiveRing,
     shelf: Shelf<ReceiveNote>,
     depth: u32,
@@ -53,7 +53,7 @@ impl Srq {
 
     /// The SRQ that `handle` names in `table`, if it is still there.
     #[inline(always)]
-    pub(super) fn find(table: &mut [Option<Self>], handle: Handle) -> Option<&mut Self> {
+    pub(super) fn find(table: &mut [Option<Self>], handle: QueueHandle) -> Option<&mut Self> {
         table
             .get_mut(handle.index())?
             .as_mut()
@@ -67,7 +67,7 @@ impl Srq {
 
     /// The caller has checked [`room`](Self::room).
     #[inline(always)]
-    pub(super) fn post(&mut self, buffer: Segment, id: u64, packet: Option<Packet>) {
+    pub(super) fn post(&mut self, buffer: Sge, id: u64, packet: Option<Packet>) {
         let tag = self.free;
         let slot = self.shelf.slot(tag);
         fill(slot, buffer, id, packet);

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bnxt_driver::queues::handle_for;
 
-use super::Handle;
+use super::QueueHandle;
 
 /// A bounded table. A freed place is the last to be used again, so that its late CQEs are known.
 #[derive(Debug)]
 pub(super) struct Places<T> {
-    places: Vec<Option<(Handle, T)>>,
+    places: Vec<Option<(QueueHandle, T)>>,
     free: VecDeque<u32>,
 }
 
@@ -27,25 +27,25 @@ impl<T> Places<T> {
     }
 
     /// A fresh handle for the place that [`insert`](Self::insert) will fill, unless all are taken.
-    pub(super) fn next_handle(&self) -> Option<Handle> {
+    pub(super) fn next_handle(&self) -> Option<QueueHandle> {
         static SERIAL: AtomicU32 = AtomicU32::new(1);
         let index = *self.free.front()?;
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed).max(1);
-        Some(Handle(handle_for(index, serial)))
+        Some(QueueHandle(handle_for(index, serial)))
     }
 
-    pub(super) fn insert(&mut self, handle: Handle, value: T) {
+    pub(super) fn insert(&mut self, handle: QueueHandle, value: T) {
         let index = self.free.pop_front();
         debug_assert_eq!(index, Some(handle.index() as u32));
         self.places[handle.index()] = Some((handle, value));
     }
 
-    pub(super) fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
+    pub(super) fn get_mut(&mut self, handle: QueueHandle) -> Option<&mut T> {
         let (held, value) = self.places.get_mut(handle.index())?.as_mut()?;
         (*held == handle).then_some(value)
     }
 
-    pub(super) fn remove(&mut self, handle: Handle) -> Option<T> {
+    pub(super) fn remove(&mut self, handle: QueueHandle) -> Option<T> {
         let (_, value) = self
             .places
             .get_mut(handle.index())?
@@ -54,7 +54,7 @@ impl<T> Places<T> {
         Some(value)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (QueueHandle, &T)> {
         self.places
             .iter()
             .flatten()

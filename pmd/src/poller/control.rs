@@ -1,4 +1,4 @@
-//! The half of a lane that lives with the device: connecting, stopping and destroying queues.
+//! The half of a poller that lives with the device: connecting, stopping and destroying queues.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use bnxt_diag::{Class, CompletionStatus, Hub};
 use bnxt_driver::queues::WqeMode;
 use bnxt_driver::{CqId, Device, Event, PdId, ReceiveSettings, SendSettings, SrqId};
 
-use super::Handle;
+use super::QueueHandle;
 use super::mailbox::{Mailbox, Order, Report};
 use super::places::Places;
 use super::qp::IdleQp;
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result};
 /// A QP that has been destroyed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ended {
-    pub qp: Handle,
+    pub qp: QueueHandle,
     /// Its first error, or `Success` if it was closed without one.
     pub status: CompletionStatus,
 }
@@ -28,9 +28,9 @@ pub(super) struct SharedQueue {
     pub destroyed: bool,
 }
 
-/// The control side of a lane. Its calls may block on firmware.
+/// The control side of a poller. Its calls may block on firmware.
 #[derive(Debug)]
-pub(crate) struct Keeper {
+pub(crate) struct PollerControl {
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) hub: Arc<Hub>,
     pub(super) core: usize,
@@ -45,12 +45,12 @@ pub(crate) struct Keeper {
     pub(super) has_stray_qp: bool,
 }
 
-impl Keeper {
+impl PollerControl {
     /// Lets an RC QP receive from its peer.
     pub(crate) fn start_receiving(
         &mut self,
         device: &mut Device,
-        qp: Handle,
+        qp: QueueHandle,
         settings: &ReceiveSettings,
     ) -> Result<()> {
         let profile = self.qp_in_state(qp, "init")?;
@@ -64,7 +64,7 @@ impl Keeper {
     pub(crate) fn start_sending(
         &mut self,
         device: &mut Device,
-        qp: Handle,
+        qp: QueueHandle,
         settings: &SendSettings,
     ) -> Result<()> {
         let profile = self.qp_in_state(qp, "rtr")?;
@@ -75,7 +75,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn qp_in_state(&mut self, qp: Handle, state: &str) -> Result<&mut Profile> {
+    fn qp_in_state(&mut self, qp: QueueHandle, state: &str) -> Result<&mut Profile> {
         match self
             .qps
             .get_mut(qp)
@@ -101,12 +101,12 @@ impl Keeper {
     }
 
     /// Closes a QP, if it is not closing already. Its outstanding work is flushed.
-    pub(crate) fn close_qp(&mut self, device: &mut Device, qp: Handle) {
+    pub(crate) fn close_qp(&mut self, device: &mut Device, qp: QueueHandle) {
         self.stop(device, qp, CompletionStatus::Success);
     }
 
     /// Returns whether the card confirmed the stop, now or before.
-    fn stop(&mut self, device: &mut Device, qp: Handle, cause: CompletionStatus) -> bool {
+    fn stop(&mut self, device: &mut Device, qp: QueueHandle, cause: CompletionStatus) -> bool {
         let Some(profile) = self.qps.get_mut(qp) else {
             return true;
         };
@@ -128,13 +128,13 @@ impl Keeper {
         })
     }
 
-    pub(super) fn live_srq(&mut self, srq: Handle) -> Result<&mut SharedQueue> {
+    pub(super) fn live_srq(&mut self, srq: QueueHandle) -> Result<&mut SharedQueue> {
         let queue = self.srqs.get_mut(srq).filter(|queue| !queue.destroyed);
         queue.ok_or(Error::invalid("the SRQ is closed, or is another core's"))
     }
 
     /// Destroys an SRQ that no QP uses. Its buffers go back to their pools, with no completions.
-    pub(crate) fn destroy_srq(&mut self, device: &mut Device, srq: Handle) -> Result<()> {
+    pub(crate) fn destroy_srq(&mut self, device: &mut Device, srq: QueueHandle) -> Result<()> {
         let users = self
             .qps
             .iter()
@@ -159,8 +159,8 @@ impl Keeper {
         Ok(())
     }
 
-    /// Acts on an event, if it concerns this lane. One that leaves a CQ, an SRQ or the device
-    /// unusable shuts every lane.
+    /// Acts on an event, if it concerns this poller. One that leaves a CQ, an SRQ or the device
+    /// unusable shuts every poller.
     pub(crate) fn handle_event(&mut self, device: &mut Device, event: &Event) {
         match *event {
             Event::QpFailed { qpn, fault } => {
@@ -183,7 +183,13 @@ impl Keeper {
         }
     }
 
-    fn fail(&mut self, device: &mut Device, qp: Handle, status: CompletionStatus, detail: String) {
+    fn fail(
+        &mut self,
+        device: &mut Device,
+        qp: QueueHandle,
+        status: CompletionStatus,
+        detail: String,
+    ) {
         if let Some(profile) = self.qps.get_mut(qp) {
             profile.fault.get_or_insert((status, detail));
         }
@@ -245,7 +251,7 @@ impl Keeper {
     }
 
     /// Takes a QP out of the table and puts it in the dump.
-    fn record(&mut self, qp: Handle, remains: &IdleQp) -> Option<(Profile, CompletionStatus)> {
+    fn record(&mut self, qp: QueueHandle, remains: &IdleQp) -> Option<(Profile, CompletionStatus)> {
         let profile = self.qps.remove(qp)?;
         let status = profile.status(&remains.state);
         if self
@@ -262,7 +268,7 @@ impl Keeper {
 }
 
 /// Records the QPs that the core retired after the last step.
-impl Drop for Keeper {
+impl Drop for PollerControl {
     fn drop(&mut self) {
         while let Some(report) = self.mailbox.next_report() {
             if let Report::RetiredQp(qp, remains) = report {

@@ -8,14 +8,14 @@ use bnxt_driver::{CqId, PortFailure, QpKind, Qpn};
 use bnxt_hsi::layout::Value;
 
 use super::qp::QpState;
-use super::{Handle, status};
+use super::{QueueHandle, status};
 use crate::control::ControlQp;
 
 /// What the keeper knows of a QP.
 #[derive(Debug)]
 pub(super) struct Profile {
     pub qpn: Qpn,
-    pub srq: Option<Handle>,
+    pub srq: Option<QueueHandle>,
     /// The peer's address and QP, once it is ready to receive.
     pub peer: Option<(IpAddr, u32)>,
     pub mtu: u16,
@@ -39,7 +39,7 @@ impl Profile {
 
     pub(super) fn record(
         &self,
-        handle: Handle,
+        handle: QueueHandle,
         state: &QpState,
         cq: CqId,
         mode: WqeMode,
@@ -89,7 +89,7 @@ impl Profile {
 }
 
 impl ControlQp {
-    /// As for a lane's QP, the first error is what a CQE said, or else what firmware said.
+    /// As for a poller's QP, the first error is what a CQE said, or else what firmware said.
     pub(crate) fn record(&self, failure: &PortFailure) -> QpRecord {
         let reported = match failure.cqe.map(|cqe| cqe.parse()) {
             Some(Completion::Sent { status, .. }) => Some((status::of_send(status), status)),

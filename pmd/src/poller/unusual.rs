@@ -1,14 +1,14 @@
 //! The flush and error paths, CQEs that make no sense, and successes while they are traced.
 
 use bnxt_diag::{Class, CompletionStatus, Direction, DropReason, Failure};
-use bnxt_driver::queues::{Completion, Cqe, Receipt, WqeCopy};
+use bnxt_driver::queues::{Completion, Cqe, RecvCompletion, WqeCopy};
 use bnxt_hsi::cqe::{STATUS_OK, receive_flags};
 use bnxt_hsi::wqe::kind::RECEIVE;
 
 use super::qp::{Tenancy, find};
 use super::reap::ConsumeOnPanic;
 use super::srq::Srq;
-use super::{Common, Failed, Handle, Lane, Sink, status};
+use super::{Common, Failed, Poller, QueueHandle, Sink, status};
 
 /// Why a CQE was refused.
 type Objection = &'static str;
@@ -18,7 +18,7 @@ const NO_SUCH_RECEIVE: Objection =
     "the card completed a receive that was not outstanding, or with more bytes than it holds";
 const WRONG_QUEUE: Objection = "the card completed a receive of a kind that this QP does not have";
 
-impl Lane {
+impl Poller {
     /// Consumes the next CQE, whatever it holds.
     #[cold]
     #[inline(never)]
@@ -26,7 +26,7 @@ impl Lane {
         // The QP may be newer than the last poll.
         self.take_orders();
         let completion = cqe.parse();
-        let handle = Handle(match completion {
+        let handle = QueueHandle(match completion {
             Completion::Sent { handle, .. } | Completion::Terminal { handle, .. } => handle,
             Completion::Received(receipt) => receipt.handle,
             Completion::Unknown => 0,
@@ -55,7 +55,7 @@ impl Lane {
 
     /// Counts a CQE that matches no work request. A QP that it names can no longer be trusted to
     /// complete its work, so it fails.
-    fn refuse(&mut self, handle: Handle, objection: Objection, cqe: Cqe) {
+    fn refuse(&mut self, handle: QueueHandle, objection: Objection, cqe: Cqe) {
         self.common.probe.dropped(DropReason::BadCompletion, 1);
         self.blame(
             handle,
@@ -70,7 +70,7 @@ impl Lane {
     /// Winds a QP down, and keeps the evidence if this is its first error.
     fn blame(
         &mut self,
-        handle: Handle,
+        handle: QueueHandle,
         status: CompletionStatus,
         vendor_status: u8,
         cqe: Cqe,
@@ -90,7 +90,7 @@ impl Lane {
 
     fn end_sends(
         &mut self,
-        handle: Handle,
+        handle: QueueHandle,
         consumer: u16,
         vendor_status: u8,
         cqe: Cqe,
@@ -134,8 +134,8 @@ impl Lane {
 
     fn end_receive(
         &mut self,
-        handle: Handle,
-        receipt: &Receipt,
+        handle: QueueHandle,
+        receipt: &RecvCompletion,
         cqe: Cqe,
         sink: &mut impl Sink,
     ) -> Result<(), Objection> {
@@ -198,7 +198,7 @@ impl Lane {
     }
 
     /// The card will write no more CQEs for this QP, so its flush is due at once.
-    fn end_qp(&mut self, handle: Handle, consumer: Option<u16>, sink: &mut impl Sink) {
+    fn end_qp(&mut self, handle: QueueHandle, consumer: Option<u16>, sink: &mut impl Sink) {
         if let Some(qp) = find(&mut self.qps, handle)
             // After a failed send the index is no evidence that later ones succeeded.
             && qp.state.end.evidence.cqe.is_none()
@@ -234,7 +234,7 @@ impl Common {
     /// Ends the oldest send without success. Its packet stays shelved until the QP has stopped.
     pub(super) fn fail_send(
         &mut self,
-        handle: Handle,
+        handle: QueueHandle,
         qp: &mut super::qp::Qp,
         status: CompletionStatus,
         vendor_status: u8,
@@ -260,7 +260,7 @@ impl Common {
     }
 
     /// Counts, traces and reports a flush or an error.
-    pub(super) fn fail(&self, handle: Handle, qpn: u32, failed: Failed, sink: &mut impl Sink) {
+    pub(super) fn fail(&self, handle: QueueHandle, qpn: u32, failed: Failed, sink: &mut impl Sink) {
         self.probe.failed(Failure {
             direction: failed.direction,
             cq: self.cq.id(),

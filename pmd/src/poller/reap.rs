@@ -1,14 +1,14 @@
 //! The success path: CQEs that complete exactly what was expected.
 //!
 //! Each CQE is a private copy, and is checked in full before anything changes. One that fails a
-//! check is left for [`Lane::reap_unusual`].
+//! check is left for [`Poller::reap_unusual`].
 
 use bnxt_dma::Packet;
 use bnxt_driver::queues::{Cqe, Head, SendRing, Shape};
 
 use super::qp::{Qp, find, find_receiving};
 use super::srq::Srq;
-use super::{Common, Handle, Lane, Sink, rarely};
+use super::{Common, Poller, QueueHandle, Sink, rarely};
 
 /// Why reaping stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Drop for ResumeOnPanic<'_> {
     }
 }
 
-impl Lane {
+impl Poller {
     #[inline(always)]
     pub(super) fn reap(&mut self, budget: usize, sink: &mut impl Sink) -> Stop {
         let mut head = self.common.cq.head();
@@ -83,7 +83,7 @@ impl Lane {
     #[inline(always)]
     fn reap_sends(&mut self, head: Head, budget: usize, sink: &mut impl Sink) -> Head {
         let request = self.common.cq.read::<2>(head).request();
-        let handle = Handle(request.qp_handle.get());
+        let handle = QueueHandle(request.qp_handle.get());
         let Some(qp) = find(&mut self.qps, handle) else {
             return unusual();
         };
@@ -182,7 +182,7 @@ impl Common {
             };
             let packet = self.count_receive(packet, receipt.length);
             let unwinding = ConsumeOnPanic(self);
-            sink.received(Handle(handle), id, &receipt, packet);
+            sink.received(QueueHandle(handle), id, &receipt, packet);
             unwinding.cancel();
             let head = self.next(budget);
             if !head.is(Shape::message(DATAGRAM, SHARED)) {
@@ -214,7 +214,7 @@ impl Common {
     #[inline(always)]
     pub(super) fn complete_sends(
         &mut self,
-        handle: Handle,
+        handle: QueueHandle,
         qp: &mut Qp,
         count: u32,
         sink: &mut impl Sink,

@@ -1,11 +1,11 @@
 //! Posting sends: a guard that writes them and rings once, when it is dropped.
 
 use bnxt_dma::{Packet, Shelf, Slot};
-use bnxt_driver::queues::{Position, Request, Ringer, Segment, SendRing};
+use bnxt_driver::queues::{DoorbellWriter, Position, Request, SendRing, Sge};
 use bnxt_hsi::wqe::flags::SIGNAL;
 
 use super::qp::{SendNote, fit};
-use super::{Common, Handle, Lane};
+use super::{Common, Poller, QueueHandle};
 
 /// Why a work request was not posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub(crate) enum Refusal {
 #[derive(Debug)]
 pub(crate) struct Refused(pub Packet, pub Refusal);
 
-impl Lane {
+impl Poller {
     /// Makes sure that queues which the keeper has made, connected or stopped since the last poll
     /// are known as such.
     #[inline(always)]
@@ -35,7 +35,7 @@ impl Lane {
 
     /// Opens a batch of sends, unless the QP is not connected yet, is winding down or is gone.
     #[inline(always)]
-    pub(crate) fn sender(&mut self, qp: Handle) -> Option<Sender<'_>> {
+    pub(crate) fn sender(&mut self, qp: QueueHandle) -> Option<Sender<'_>> {
         let qp = self.qps.get::<{ fit::POSTING }>(qp.0)?;
         Some(Sender {
             datagram: &qp.state.datagram,
@@ -53,17 +53,17 @@ impl Lane {
 ///
 /// The card is always asked to complete the last one, so that no buffer waits for later traffic.
 #[derive(Debug)]
-pub(crate) struct Sender<'lane> {
-    ring: &'lane mut SendRing,
-    shelf: &'lane mut Shelf<SendNote>,
-    common: &'lane mut Common,
+pub(crate) struct Sender<'poller> {
+    ring: &'poller mut SendRing,
+    shelf: &'poller mut Shelf<SendNote>,
+    common: &'poller mut Common,
     /// The number of the first request.
     first: u32,
     /// The last request, unless it has been rung.
     last: Option<Position>,
     /// Whether that is known to ask for a CQE already.
     is_signalled: bool,
-    datagram: &'lane bool,
+    datagram: &'poller bool,
 }
 
 impl Sender<'_> {
@@ -85,7 +85,7 @@ impl Sender<'_> {
         *self.datagram
     }
 
-    /// The lane's probe.
+    /// The poller's probe.
     #[inline(always)]
     pub(crate) fn probe(&self) -> &bnxt_diag::Probe {
         &self.common.probe
@@ -141,7 +141,7 @@ impl Sender<'_> {
             let request = request();
             for crate::Packet(packet) in packets.drain(..count) {
                 let number = ring.posted();
-                let wqe = ring.post(&request, Segment::at(packet.iova(), packet.len() as u32));
+                let wqe = ring.post(&request, Sge::at(packet.iova(), packet.len() as u32));
                 note_send(shelf.slot(number), &request, 0, wqe, Some(packet));
             }
         }
@@ -177,7 +177,7 @@ impl Sender<'_> {
         if packet.space() != self.common.space {
             return Err(Refused(packet, Refusal::Foreign));
         }
-        let data = Segment::at(packet.iova(), packet.len() as u32);
+        let data = Sge::at(packet.iova(), packet.len() as u32);
         self.common.packets += 1;
         self.write(
             request,
@@ -195,7 +195,7 @@ impl Sender<'_> {
         &mut self,
         request: &Request,
         id: u64,
-        data: Segment,
+        data: Sge,
     ) -> Result<(), Refusal> {
         if self.room() == 0 {
             return Err(Refusal::Full);
@@ -240,7 +240,7 @@ impl Sender<'_> {
         &mut self,
         request: &Request,
         id: u64,
-        segments: impl ExactSizeIterator<Item = Segment>,
+        segments: impl ExactSizeIterator<Item = Sge>,
     ) -> Result<(), Refusal> {
         if segments.len() > self.room() as usize {
             return Err(Refusal::Full);
@@ -298,7 +298,7 @@ fn write_sends(
     shelf: &mut Shelf<SendNote>,
     request: &Request,
     first_id: u64,
-    segments: impl Iterator<Item = Segment>,
+    segments: impl Iterator<Item = Sge>,
 ) -> Option<Position> {
     let (first, mut id, mut last) = (ring.posted(), first_id, None);
     for segment in segments {
@@ -319,7 +319,7 @@ impl Drop for Sender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn outlined(ring: &mut SendRing, last: Position, ringer: &mut Ringer) {
+        fn outlined(ring: &mut SendRing, last: Position, ringer: &mut DoorbellWriter) {
             ring.signal(last);
             ring.ring(ringer);
         }
