@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Two `pmd --tun` hosts, 1 and 2: namespaces joined by a veth pair, their software NICs' wire.
+# `pmd --tun` hosts 1, 2 and 3: namespaces, in each of which `wire` is the software NIC's wire.
 
 namespace() { echo "pmd-${SCRATCH##*.}-$1"; }
 
@@ -27,26 +27,69 @@ start_pmd() {
 
 cleanup() {
   local host
-  for host in 1 2; do ip netns delete "$(namespace "$host")" 2>/dev/null || true; done
+  for host in 1 2 3 switch; do ip netns delete "$(namespace "$host")" 2>/dev/null || true; done
 }
 
-# fresh_pair MODE [SIM_OPTIONS [FLAG]...]: the flags are host 1's.
-fresh_pair() {
+# fresh_namespaces HOST...: ends all that earlier checks left.
+fresh_namespaces() {
   local host
   kill_started
   cleanup
   rm -rf "$SCRATCH"/state-*
-  for host in 1 2; do ip netns add "$(namespace "$host")"; done
-  ip link add wire netns "$(namespace 1)" mtu 9000 type veth peer wire netns "$(namespace 2)" mtu 9000
-  for host in 1 2; do
-    on "$host" sysctl -qw net.ipv6.conf.wire.disable_ipv6=1 net.ipv4.icmp_echo_ignore_broadcasts=0
-    on "$host" ip link set wire up
+  for host; do
+    ip netns add "$(namespace "$host")"
+    on "$host" sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
     on "$host" ip link set lo up
   done
+}
+
+# cable HOST OTHER_HOST OTHER_END: gives the first host its wire.
+cable() {
+  ip link add wire netns "$(namespace "$1")" mtu 9000 type veth \
+    peer "$3" netns "$(namespace "$2")" mtu 9000
+  on "$1" sysctl -qw net.ipv6.conf.wire.disable_ipv6=1
+  on "$2" sysctl -qw "net.ipv6.conf.$3.disable_ipv6=1"
+  on "$1" ip link set wire up
+  on "$2" ip link set "$3" up
+}
+
+# fresh_switch: three hosts that run nothing yet. Host N is on portN of the namespace `switch`.
+fresh_switch() {
+  local host
+  fresh_namespaces 1 2 3 switch
+  on switch sysctl -qw net.ipv6.conf.default.disable_ipv6=1
+  on switch ip link add name switch up mtu 9000 type bridge mcast_snooping 0
+  for host in 1 2 3; do
+    cable "$host" switch "port$host"
+    on switch ip link set "port$host" master switch
+  done
+}
+
+# fresh_pair MODE [SIM_OPTIONS [FLAG]...]: two hosts back to back. The flags are host 1's.
+fresh_pair() {
+  fresh_namespaces 1 2
+  cable 1 2 wire
   start_pmd 2 "$1" "${2:-}"
   start_pmd 1 "$@"
   wait_until 20 answers 1 198.51.100.2
 }
+
+# fresh_trio MODE [SIM_OPTIONS [FLAG]...]: three hosts that know each other. The flags are host 1's.
+fresh_trio() {
+  fresh_switch
+  start_pmd 2 "$1" "${2:-}"
+  start_pmd 1 "$@"
+  start_pmd 3 "$1" "${2:-}" --peer 192.0.2.1 --peer 192.0.2.2
+  wait_until 20 answers 1 198.51.100.2
+  wait_until 20 answers 3 198.51.100.1
+  wait_until 20 answers 3 198.51.100.2
+}
+
+# pings HOST PING_ARGUMENT...: all of five are answered.
+pings() { answers_each 5 on "$1" ping -i 0.05 "${@:2}"; }
+
+# has_logged HOST PATTERN
+has_logged() { grep -qE -- "$2" "$OUT/pmd$1.log"; }
 
 answers() { on "$1" ping -q -c 1 -W 1 "$2" >/dev/null; }
 
@@ -55,7 +98,7 @@ has_no_violation() {
   local name mark='software NIC: violation: '
   grep -qF "$mark" "$(command -v pmd)" || fail "pmd no longer logs a violation as: $mark"
   # So that teardown counts too.
-  for name in pmd1 pmd2; do ! is_running "$name" || stop "$name"; done
-  cat "$OUT"/pmd[12]*.log >"$SCRATCH/logs"
+  for name in pmd{1,2,3}; do ! is_running "$name" || stop "$name"; done
+  cat "$OUT"/pmd[123]*.log >"$SCRATCH/logs"
   ! grep -F "$mark" "$SCRATCH/logs" || fail "the driver broke a rule of the card"
 }

@@ -7,9 +7,6 @@ TRANSFER_BYTES=100000000
 METRICS_PORT=9100
 BAD_WIRE=loss=0.02,reorder=0.02,dup=0.02,corrupt=0.02
 
-# pings HOST PING_ARGUMENT...: all of five are answered.
-pings() { answers_each 5 on "$1" ping -i 0.05 "${@:2}"; }
-
 # The sender's own kernel answers a broadcast too, so look for the other host.
 broadcasts() {
   expect_output 'from 198\.51\.100\.2:' on 1 ping -b -c 3 -i 0.2 198.51.100.255

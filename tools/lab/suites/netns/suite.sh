@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Two `pmd --tun` processes on software NICs, in network namespaces of this host. No guest.
+# `pmd --tun` processes on software NICs, in network namespaces of this host. No guest.
 
 # Debian 12 has it only in the server's package, which would start a service. So the package is
 # unpacked, not installed.
