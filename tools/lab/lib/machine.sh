@@ -7,6 +7,7 @@ GUEST_MEMORY=2G
 GUEST_SMP=2
 GUEST_INIT=plain # or systemd
 GUEST_IOMMU=on
+GUEST_ROOT='' # set by use_layer
 
 begin_machine() {
   # Not under target/, since a socket's path may have only 107 bytes.
@@ -101,8 +102,9 @@ start_card() {
 
 # boot_guest COMMAND: sets QEMU to the process that ends with the guest.
 boot_guest() {
-  local card libraries
+  local card libraries root
   ensure_root
+  root=${GUEST_ROOT:-$ROOT}
   libraries=$ROOT/usr/lib/x86_64-linux-gnu
   CARD_DEVICES=()
   for card in "${!CARD_OPTIONS[@]}"; do start_card "$card"; done
@@ -117,10 +119,10 @@ boot_guest() {
     -cpu Haswell-v4,check=off -smp "$GUEST_SMP" \
     -object "memory-backend-memfd,id=ram,size=$GUEST_MEMORY,share=on" \
     -nodefaults -no-user-config -nic none -display none -no-reboot -serial "file:$OUT/console.log" \
-    -kernel "$ROOT/boot/vmlinux" -initrd "$ROOT/boot/initrd.cpio" \
+    -kernel "$root/boot/vmlinux" -initrd "$root/boot/initrd.cpio" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=$GUEST_IOMMU iommu=pt lab_init=$GUEST_INIT" \
     -device intel-iommu,intremap=on,caching-mode=on "${CARD_DEVICES[@]}" \
-    -virtfs "local,path=$ROOT,mount_tag=root,security_model=none,readonly=on" \
+    -virtfs "local,path=$root,mount_tag=root,security_model=none,readonly=on" \
     -virtfs "local,path=$STAGE,mount_tag=lab,security_model=none,readonly=on" \
     -virtfs "local,path=$OUT,mount_tag=share,security_model=none" \
     "${QEMU_FLAGS[@]}" </dev/null &>"$OUT/qemu.log" 8>&- &

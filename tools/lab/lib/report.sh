@@ -10,7 +10,7 @@ begin_report() {
 
 # report ok|FAIL TITLE [DETAIL]
 report() {
-  printf '%-4s %-7s %s  %s%s\n' "$1" "$SUITE" "$CHIP" "$2" "${3:+ ($3)}" | tee -a "$RESULTS"
+  printf '%-4s %-12s %s  %s%s\n' "$1" "$SUITE" "$CHIP" "$2" "${3:+ ($3)}" | tee -a "$RESULTS"
 }
 
 # report_failure TITLE DETAIL LOG: also shows the end of the log.
