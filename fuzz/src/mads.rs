@@ -39,7 +39,9 @@ impl Host {
     fn new(host: usize) -> Self {
         let config = Config::new(address(host), host as u64, Mtu::B4096, host as u64);
         let mut manager = Manager::new(config);
-        manager.listen(Owner::Verbs, SERVICE, u64::MAX).unwrap();
+        manager
+            .listen(Owner::of::<()>(), SERVICE, u64::MAX)
+            .unwrap();
         Self {
             manager,
             connections: Vec::new(),
@@ -113,10 +115,10 @@ pub fn run(bytes: &[u8]) {
         let (to, endpoint, manager) = (address(other), host.endpoint(), &mut host.manager);
         match (action >> 1) % (WAIT + 1) {
             CONNECT => {
-                let id = manager.connect(Owner::Verbs, to, SERVICE, &endpoint, &[], now);
+                let id = manager.connect(Owner::of::<()>(), to, SERVICE, &endpoint, &[], now);
                 host.connections.extend(id);
             }
-            LOOK_UP => drop(manager.lookup(Owner::Verbs, to, SERVICE, &[], now)),
+            LOOK_UP => drop(manager.lookup(Owner::of::<()>(), to, SERVICE, &[], now)),
             CLOSE => input
                 .pick(&host.connections)
                 .map_or((), |id| host.close(id, now)),

@@ -3,17 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use bnxt_underlay::ConfigError;
+use bnxt_fabric::{
+    Clock, ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, DeviceName, Settings, check_range,
+};
 
-use crate::clock::Clock;
-use crate::device_name::DeviceName;
 use crate::pools::PoolSizes;
-use crate::{Cidr, Error, Ipoib, Mode, Nic, Result, affinity};
+use crate::{Cidr, Error, Ipoib, Mode, Result, affinity};
 
-/// Ethernet's usual MTU.
-pub(crate) const DEFAULT_MTU: u16 = 1500;
-/// From the least that holds a RoCE packet to the most that the card takes.
-const MTU_RANGE: std::ops::RangeInclusive<u16> = 352..=9500;
 const DEFAULT_POOLS: PoolSizes = PoolSizes {
     small: 2048,
     large: 256,
@@ -25,21 +21,12 @@ const LEAST_POOLS: PoolSizes = PoolSizes {
 };
 /// Far beyond any host's memory, and small enough that no size in bytes overflows.
 const MAX_BUFFERS: usize = 1 << 24;
-const DEFAULT_QUEUE_PAIRS: u32 = 4096;
-const MAX_QUEUE_PAIRS: u32 = 65_536;
 const DEFAULT_WORK_REQUESTS: u32 = 8192;
 const MAX_WORK_REQUESTS: u32 = 1 << 19;
 const MAX_CORES: usize = 32;
 
-/// Where the control socket goes.
-#[derive(Clone, Debug)]
-pub(crate) enum ControlSocket {
-    NamedAfterDevice,
-    At(PathBuf),
-}
-
-/// The settings of a [`Nic`], from [`Nic::builder`]. Nothing is checked until
-/// [`check`](Self::check) or [`open`](Self::open).
+/// The settings of a [`Nic`](crate::Nic), from [`Nic::builder`](crate::Nic::builder). Nothing is
+/// checked until [`check`](Self::check) or [`open`](Self::open).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NicBuilder {
@@ -69,7 +56,7 @@ pub struct NicBuilder {
 impl NicBuilder {
     pub(crate) fn new(device: &str, ip: Cidr) -> Self {
         Self {
-            device: device.parse(),
+            device: device.parse::<DeviceName>().map_err(Error::from),
             ip,
             mtu: None,
             gateway: None,
@@ -236,44 +223,16 @@ impl NicBuilder {
 
     /// Checks all that can be checked without touching the device.
     pub fn check(&self) -> Result<()> {
-        self.device.clone()?;
-        self.underlay(Default::default()).check().map_err(|error| {
-            let setting = match error {
-                ConfigError::Address(_) => "ip",
-                ConfigError::Gateway { .. } => "gateway",
-                ConfigError::Range { what: "VLAN", .. } => "vlan",
-                ConfigError::Range { what: "DSCP", .. } => "dscp",
-                ConfigError::Range { .. } => "priority",
-            };
-            Error::in_setting(setting, error.to_string())
-        })?;
-        if self.pfc && self.priority.is_none() {
-            let message =
-                "PFC needs a priority; set the one that the switch keeps lossless, often 3";
-            return Err(Error::in_setting("pfc", message.into()));
-        }
+        self.for_fabric()?.check()?;
         check_range(
             "work_requests",
             "a work request count",
             self.work_requests,
             2..=MAX_WORK_REQUESTS,
         )?;
-        check_range("mtu", "an MTU", self.mtu.unwrap_or(DEFAULT_MTU), MTU_RANGE)?;
-        check_range(
-            "queue_pairs",
-            "a queue pair count",
-            self.queue_pairs,
-            2..=MAX_QUEUE_PAIRS,
-        )?;
         self.ipoib.iter().try_for_each(|link| link.check(self))?;
         self.check_pools()?;
         self.check_cpus()
-    }
-
-    /// Resets the device and brings it up. Whatever fails is undone.
-    pub fn open(self) -> Result<Nic> {
-        self.check()?;
-        Nic::open(self)
     }
 
     fn check_pools(&self) -> Result<()> {
@@ -294,7 +253,8 @@ impl NicBuilder {
             "a 64 KiB buffer count",
             large,
             least_large..=MAX_BUFFERS,
-        )
+        )?;
+        Ok(())
     }
 
     fn check_cpus(&self) -> Result<()> {
@@ -353,39 +313,23 @@ impl NicBuilder {
             .large_buffers(scaled(usual.large))
     }
 
-    pub(crate) fn underlay(&self, mac: bnxt_underlay::Mac) -> bnxt_underlay::Config {
-        bnxt_underlay::Config {
+    pub(crate) fn for_fabric(&self) -> Result<Settings> {
+        Ok(Settings {
+            mtu: self.mtu,
             gateway: self.gateway,
-            vlan: self.vlan,
-            priority: self.priority.unwrap_or(0),
-            dscp: self.dscp.unwrap_or(0),
-            ..bnxt_underlay::Config::new(mac, self.ip.0)
-        }
-    }
-
-    pub(crate) fn driver(&self, mtu: u16) -> bnxt_driver::Config {
-        bnxt_driver::Config {
-            mtu,
             vlan: self.vlan,
             dscp: self.dscp,
             priority: self.priority,
             pfc: self.pfc,
-            max_qps: self.queue_pairs,
-            ..Default::default()
-        }
+            queue_pairs: self.queue_pairs,
+            control_socket: self.control_socket.clone(),
+            state_dir: self.state_dir.clone(),
+            metrics: self.metrics,
+            cpus: self.cpus.clone(),
+            cores: self.core_count(),
+            clock: self.clock.clone(),
+            seed: self.seed,
+            ..Settings::new(self.device.clone()?, self.ip.0)
+        })
     }
-}
-
-fn check_range<T: PartialOrd + std::fmt::Display>(
-    setting: &'static str,
-    what: &str,
-    value: T,
-    range: std::ops::RangeInclusive<T>,
-) -> Result<()> {
-    if range.contains(&value) {
-        return Ok(());
-    }
-    let (least, most) = range.into_inner();
-    let message = format!("{what} of {value} is out of range; use {least} to {most}");
-    Err(Error::in_setting(setting, message))
 }

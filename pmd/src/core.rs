@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use bnxt_diag::{Gauge, Probe};
+use bnxt_fabric::ControlHandle;
 
 use crate::cache::{CoreMonitor, Sampler};
-use crate::control::{ControlHandle, HaltOnDrop};
 use crate::ipoib::{DataPath, IdleDataPath};
 use crate::pools::{Pools, PoolsMemory};
+use crate::stopper::Running;
 use crate::verbs::Verbs;
 use crate::{Packet, Result, affinity};
 
@@ -21,7 +21,7 @@ pub struct Port {
     pub(crate) ipoib: Option<IdleDataPath>,
     pub(crate) cache: Option<CoreMonitor>,
     pub(crate) control: ControlHandle,
-    pub(crate) presence: Arc<()>,
+    pub(crate) running: Running,
 }
 
 impl Port {
@@ -39,7 +39,7 @@ impl Port {
             ipoib,
             cache,
             control,
-            presence,
+            running,
         } = self;
         let probe = control.hub().core_probe(index);
         let occupancy = cache.and_then(|cache| cache.watch_this_core(index, cpu));
@@ -62,15 +62,11 @@ impl Port {
             probe,
             _occupancy: occupancy,
             control,
-            _presence: presence,
+            running,
         };
         core.publish();
         core.control.core_started();
         Ok(core)
-    }
-
-    pub(crate) fn halt_on_drop(&self) -> HaltOnDrop {
-        self.control.halt_on_drop()
     }
 }
 
@@ -90,7 +86,7 @@ pub struct Core {
     pub(crate) probe: Probe,
     _occupancy: Option<Sampler>,
     pub(crate) control: ControlHandle,
-    _presence: Arc<()>,
+    running: Running,
 }
 
 impl Core {
@@ -103,7 +99,7 @@ impl Core {
     /// another core of [`Nic::run`](crate::Nic::run) has failed.
     #[inline]
     pub fn running(&self) -> bool {
-        self.control.is_running()
+        self.running.is_running()
     }
 
     /// An empty packet with room for `capacity` bytes, unless no such buffer is free.
@@ -125,7 +121,8 @@ impl Core {
         let usable = self.control.check_usable();
         let work = self.poll_link();
         self.publish();
-        usable.map(|()| work)
+        usable?;
+        Ok(work)
     }
 
     #[inline(always)]

@@ -118,20 +118,28 @@ impl From<bnxt_dma::Error> for Error {
 #[doc(hidden)]
 impl From<bnxt_driver::Error> for Error {
     fn from(error: bnxt_driver::Error) -> Self {
-        use bnxt_driver::Error as Driver;
-        use bnxt_driver::queues::RingError;
-        let kind = match error {
-            Driver::Pci { .. } | Driver::Memory(_) | Driver::Ring(RingError::Memory(_)) => {
-                ErrorKind::Host
-            }
-            Driver::Ring(_) => ErrorKind::InvalidInput,
-            Driver::TooLarge { .. } | Driver::TooSmall { .. } => ErrorKind::InvalidInput,
-            Driver::Exhausted { .. } => ErrorKind::Exhausted,
-            Driver::Unsupported { .. } | Driver::Refused { .. } => ErrorKind::Device,
-            Driver::Timeout { .. } | Driver::Failed { .. } | Driver::Runaway { .. } => {
-                ErrorKind::DeviceLost
-            }
+        bnxt_fabric::Error::from(error).into()
+    }
+}
+
+#[doc(hidden)]
+impl From<bnxt_fabric::Error> for Error {
+    #[cold]
+    fn from(error: bnxt_fabric::Error) -> Self {
+        use bnxt_fabric::ErrorKind as Fabric;
+        let kind = match error.kind {
+            Fabric::InvalidInput => ErrorKind::InvalidInput,
+            Fabric::Host => ErrorKind::Host,
+            Fabric::Device => ErrorKind::Device,
+            Fabric::DeviceLost => ErrorKind::DeviceLost,
+            Fabric::Closed => ErrorKind::Closed,
+            Fabric::Exhausted => ErrorKind::Exhausted,
+            Fabric::TimedOut => ErrorKind::TimedOut,
         };
-        Self::new(kind, error.to_string())
+        Self {
+            kind,
+            message: error.message.into(),
+            setting: error.setting,
+        }
     }
 }

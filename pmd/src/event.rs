@@ -1,14 +1,8 @@
 //! What a NIC tells its owner unasked.
 
 use std::net::IpAddr;
-use std::sync::Arc;
-
-use crossbeam_queue::ArrayQueue;
 
 use crate::Error;
-
-/// When this many are unread, the oldest gives way.
-const MAX_UNREAD: usize = 256;
 
 /// Something that happened to a [`Nic`](crate::Nic).
 #[derive(Clone, Debug)]
@@ -36,20 +30,19 @@ pub enum Event {
     },
 }
 
-/// Unread events. It outlives a reopened device.
-#[derive(Clone, Debug)]
-pub(crate) struct Events(Arc<ArrayQueue<Event>>);
-
-impl Events {
-    pub(crate) fn new() -> Self {
-        Self(Arc::new(ArrayQueue::new(MAX_UNREAD)))
-    }
-
-    pub(crate) fn push(&self, event: Event) {
-        self.0.force_push(event);
-    }
-
-    pub(crate) fn pop(&self) -> Option<Event> {
-        self.0.pop()
+impl Event {
+    pub(crate) fn new(event: bnxt_fabric::Event) -> Self {
+        use bnxt_fabric::Event as Fabric;
+        match event {
+            Fabric::LinkUp => Self::LinkUp {},
+            Fabric::LinkDown => Self::LinkDown {},
+            Fabric::PeerUnreachable(peer, error) => Self::PeerUnreachable {
+                peer,
+                error: error.into(),
+            },
+            Fabric::DeviceLost(error) => Self::DeviceLost {
+                error: error.into(),
+            },
+        }
     }
 }

@@ -4,17 +4,14 @@ use std::sync::Arc;
 
 use bnxt_diag::Hub;
 pub use bnxt_driver::Probe;
+use bnxt_fabric::{Backend, Clock, Session};
+pub use bnxt_fabric::{DeviceName, VirtualClock};
 
-use crate::backend::Backend;
-use crate::clock::Clock;
-pub use crate::clock::VirtualClock;
-use crate::control::Session;
-pub use crate::device_name::DeviceName;
 use crate::{Nic, NicBuilder, Result};
 
 /// Where the NIC's counters, dumps and status are.
 pub fn hub(nic: &Nic) -> Arc<Hub> {
-    Arc::clone(&nic.owner.hub)
+    Arc::clone(nic.adapter.hub())
 }
 
 /// Sizes each core's pools to fill `bytes`. Call it after the IPoIB link is set.
@@ -33,7 +30,13 @@ pub fn on_virtual_time(builder: NicBuilder, clock: &VirtualClock, seed: u64) -> 
 
 /// How much memory is mapped for the device.
 pub fn dma_bytes(nic: &Nic) -> usize {
-    nic.session.as_ref().map_or(0, Session::dma_bytes)
+    let mapped = |session: &Session| {
+        let control = session.handle();
+        control
+            .with_services(|services| services.device.dma().mapped())
+            .ok()
+    };
+    nic.session.as_ref().and_then(mapped).unwrap_or(0)
 }
 
 /// One turn of the control thread. Returns whether there was anything to do.
@@ -44,12 +47,12 @@ pub fn step(nic: &Nic) -> bool {
 /// Tries `device` from reset to a loopback packet. An error means that it could not be opened.
 pub fn probe(device: &DeviceName) -> Result<Probe> {
     let backend = Backend::new(device, Clock::default())?;
-    let function = crate::nic::open_function(device, &backend)?;
+    let function = backend.open_function(device)?;
     Ok(Probe::run(function, Default::default(), Box::new(backend)))
 }
 
 /// The software NIC behind `nic`, if it is one.
 #[cfg(feature = "sim")]
 pub fn card(nic: &Nic) -> Option<bnxt_sim::Card> {
-    nic.backend.card.clone()
+    nic.adapter.backend().card.clone()
 }

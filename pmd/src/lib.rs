@@ -35,15 +35,12 @@
 #![forbid(unsafe_code)]
 
 mod affinity;
-mod backend;
 mod batch;
 mod builder;
 pub mod cache;
 mod cidr;
-mod clock;
 mod control;
 mod core;
-mod device_name;
 mod error;
 mod event;
 #[doc(hidden)]
@@ -52,12 +49,12 @@ mod ipoib;
 #[cfg(doctest)]
 mod must_not_compile;
 mod nic;
-mod observers;
 mod packet;
 mod poller;
 mod pools;
 #[cfg(feature = "smoltcp")]
 pub mod smoltcp;
+mod stopper;
 pub mod verbs;
 
 pub use batch::Batch;
@@ -66,8 +63,9 @@ pub use cidr::Cidr;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use ipoib::{Ipoib, Mode, UdpDatagram};
-pub use nic::{Nic, Stopper};
+pub use nic::Nic;
 pub use packet::Packet;
+pub use stopper::Stopper;
 
 pub use crate::core::{Core, Port};
 

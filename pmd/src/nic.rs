@@ -1,63 +1,49 @@
 //! An open device, from bring-up to teardown.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::{fmt, mem, panic, thread};
 
-use bnxt_diag::{Hub, State};
-use bnxt_vfio::host::Host;
-use bnxt_vfio::{PciFunction, VfioFunction};
+use bnxt_diag::State;
+use bnxt_fabric::{Adapter, Session, Settings};
 
-use crate::backend::Backend;
-use crate::builder::DEFAULT_MTU;
 use crate::cache::CoreMonitor;
-use crate::control::{Owner, Session};
-use crate::device_name::DeviceName;
-use crate::event::Events;
-use crate::observers::Observers;
-use crate::{Cidr, Core, Error, ErrorKind, Event, NicBuilder, Port, Result};
-
-/// Asks a [`Nic`]'s cores to stop, from any thread.
-#[derive(Clone, Debug)]
-pub struct Stopper(Arc<AtomicBool>);
-
-impl Stopper {
-    /// Makes [`Core::running`] false, for good.
-    pub fn stop(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether [`stop`](Self::stop) has been called.
-    #[inline]
-    pub fn is_stopped(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
+use crate::stopper::Running;
+use crate::{Cidr, Core, Error, ErrorKind, Event, NicBuilder, Port, Result, Stopper, control};
 
 /// A card or a software NIC that this process owns, with the thread that controls it.
 ///
 /// Dropping it does what [`close`](Self::close) does.
 pub struct Nic {
     settings: NicBuilder,
-    device: DeviceName,
-    pub(crate) backend: Backend,
-    pub(crate) owner: Owner,
+    stopper: Stopper,
+    running: Running,
+    cache: Option<CoreMonitor>,
     ports: Mutex<Vec<Port>>,
     /// None after a failed reopen.
     pub(crate) session: Option<Session>,
-    _observers: Observers,
+    pub(crate) adapter: Adapter,
 }
 
-pub(crate) fn open_function(
-    device: &DeviceName,
-    backend: &Backend,
-) -> Result<Box<dyn PciFunction>> {
-    match (device, backend.function()) {
-        (_, Some(software)) => Ok(software),
-        (DeviceName::Pci(address), _) => {
-            Ok(Box::new(VfioFunction::open(*address).map_err(Error::host)?))
-        }
-        (name, None) => Err(Error::invalid(format!("`{name}` cannot be opened"))),
+impl NicBuilder {
+    /// Resets the device and brings it up. Whatever fails is undone.
+    pub fn open(self) -> Result<Nic> {
+        self.check()?;
+        let adapter = Adapter::new(Settings {
+            dma_bytes: self.core_count() * self.pool_sizes().bytes(),
+            ..self.for_fabric()?
+        })?;
+        let stopper = Stopper::new();
+        let mut nic = Nic {
+            running: Running::new(&stopper),
+            stopper,
+            cache: CoreMonitor::open(&self, adapter.hub()),
+            settings: self,
+            ports: Mutex::default(),
+            session: None,
+            adapter,
+        };
+        nic.start_session()?;
+        Ok(nic)
     }
 }
 
@@ -74,53 +60,10 @@ impl Nic {
         NicBuilder::new(device, ip)
     }
 
-    pub(crate) fn open(settings: NicBuilder) -> Result<Self> {
-        let device = match settings.device.clone()? {
-            DeviceName::Automatic => {
-                DeviceName::Pci(Host::this().only_bound().map_err(Error::host)?.address)
-            }
-            named => named,
-        };
-        let hub = Hub::new();
-        hub.update_status(|status| {
-            status.device = device.to_string();
-            status.simulated = device.is_simulated();
-            status.ip = settings.ip.to_string();
-        });
-        let observers = Observers::start(&settings, &device, &hub)?;
-        let cache = CoreMonitor::open(&settings, &hub);
-        let mut nic = Self {
-            backend: Backend::new(&device, settings.clock.clone())?,
-            owner: Owner {
-                hub,
-                events: Events::new(),
-                cache,
-                stopper: Stopper(Arc::default()),
-            },
-            settings,
-            device,
-            ports: Mutex::default(),
-            session: None,
-            _observers: observers,
-        };
-        nic.start_session()?;
-        Ok(nic)
-    }
-
     fn start_session(&mut self) -> Result<()> {
-        let function = open_function(&self.device, &self.backend)?;
-        let mtu = self
-            .settings
-            .mtu
-            .or(self.backend.wire_mtu())
-            .unwrap_or(DEFAULT_MTU);
-        let (session, ports) =
-            Session::start(function, mtu, &self.settings, &self.backend, &self.owner)?;
-        // A reopened device must not repeat its connection ids.
-        self.settings.seed = self
-            .settings
-            .seed
-            .map(|seed| fastrand::Rng::with_seed(seed).u64(..));
+        self.running = Running::new(&self.stopper);
+        let (settings, cache) = (&self.settings, self.cache.as_ref());
+        let (session, ports) = control::start(&mut self.adapter, settings, cache, &self.running)?;
         self.session = Some(session);
         self.ports = Mutex::new(ports);
         Ok(())
@@ -128,7 +71,7 @@ impl Nic {
 
     /// Whether the device is a software NIC.
     pub fn is_simulated(&self) -> bool {
-        self.device.is_simulated()
+        self.adapter.backend().is_simulated()
     }
 
     /// How many cores it has.
@@ -138,17 +81,17 @@ impl Nic {
 
     /// The MTU of its IPoIB link, if it has one.
     pub fn ipoib_mtu(&self) -> Option<usize> {
-        self.owner.hub.status().mtu.map(|mtu| mtu as usize)
+        self.adapter.hub().status().mtu.map(|mtu| mtu as usize)
     }
 
     /// A handle that ends [`Core::running`].
     pub fn stopper(&self) -> Stopper {
-        self.owner.stopper.clone()
+        self.stopper.clone()
     }
 
     /// The oldest unread event. The latest 256 are kept.
     pub fn event(&self) -> Option<Event> {
-        self.owner.events.pop()
+        self.adapter.event().map(Event::new)
     }
 
     /// Takes the cores, to be started on threads of the application's own.
@@ -173,7 +116,7 @@ impl Nic {
     /// [`Error::other`] makes an error of the application's own.
     pub fn run<T: Send>(&self, body: impl Fn(&mut Core) -> Result<T> + Sync) -> Result<Vec<T>> {
         let run_core = |port: Port| {
-            let halt = port.halt_on_drop();
+            let halt = self.running.halt_on_drop();
             let value = body(&mut port.start()?)?;
             halt.cancel();
             Ok(value)
@@ -182,7 +125,7 @@ impl Nic {
         thread::scope(|scope| {
             let mut threads = Vec::new();
             for port in ports {
-                let halt = port.halt_on_drop();
+                let halt = self.running.halt_on_drop();
                 let named = thread::Builder::new().name(format!("pmd-core-{}", port.index()));
                 threads.push(
                     named
@@ -215,7 +158,7 @@ impl Nic {
     /// fails, it may be called again.
     pub fn reopen(&mut self) -> Result<()> {
         self.ports = Mutex::default();
-        if self.session.as_ref().is_some_and(Session::has_cores) {
+        if self.running.has_cores() {
             return Err(Error::invalid(
                 "reopening the device: a `Core` or `Port` of it still exists; drop them all first",
             ));
@@ -224,7 +167,7 @@ impl Nic {
             tracing::debug!("closing the device before reopening it: {error}");
         }
         self.start_session().inspect_err(|error| {
-            self.owner.hub.update_status(|status| {
+            self.adapter.hub().update_status(|status| {
                 status.state = State::Failed;
                 status.reason = Some(error.to_string());
             });
@@ -241,11 +184,12 @@ impl Nic {
 
     fn shut_down(&mut self) -> Result<()> {
         self.ports = Mutex::default();
+        self.running.halt();
         let closed = self.session.take().map_or(Ok(()), Session::close);
-        self.owner
-            .hub
+        self.adapter
+            .hub()
             .update_status(|status| status.state = State::Stopped);
-        match closed {
+        match closed.map_err(Error::from) {
             Err(error) if error.kind() == ErrorKind::DeviceLost => Ok(()),
             closed => closed,
         }
@@ -262,6 +206,7 @@ impl Drop for Nic {
 
 impl fmt::Debug for Nic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Nic({}, {})", self.device, self.settings.ip)
+        let Settings { device, ip, .. } = self.adapter.settings();
+        write!(f, "Nic({device}, {ip})")
     }
 }

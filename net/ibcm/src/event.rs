@@ -1,16 +1,20 @@
 //! What a manager tells the owners of its listeners, connections and lookups.
 
+use std::any::TypeId;
 use std::net::IpAddr;
 
 use crate::{LookupStatus, QpSettings, RejectReason};
 
-/// Who made a listener, connection or lookup, and so gets its events.
+/// Who made a listener, connection or lookup, and so gets its events. The manager only hands it
+/// back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
-    /// The IPoIB link.
-    Ipoib,
-    /// An application, through `connect` and `listen`.
-    Verbs,
+pub struct Owner(TypeId);
+
+impl Owner {
+    /// The token of the client whose type is `T`.
+    pub const fn of<T: 'static>() -> Self {
+        Self(TypeId::of::<T>())
+    }
 }
 
 /// Names a listener.

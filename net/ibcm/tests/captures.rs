@@ -87,7 +87,7 @@ fn the_captured_req_is_rejected_for_its_service_id() {
     let Some(mads) = mads(ROCE) else { return };
     let (req, client, mut manager) = server(&mads[0]);
     manager
-        .listen(Owner::Verbs, rdma_cm::service_id(PORT + 1), u64::MAX)
+        .listen(Owner::of::<()>(), rdma_cm::service_id(PORT + 1), u64::MAX)
         .unwrap();
     manager.receive(client, &mads[0], Instant::now());
 
@@ -114,7 +114,7 @@ fn a_listener_accepts_the_captured_req_and_obeys_the_dreq() {
     let now = Instant::now();
     let (req, client, mut manager) = server(&mads[0]);
     manager
-        .listen(Owner::Verbs, rdma_cm::service_id(PORT), u64::MAX)
+        .listen(Owner::of::<()>(), rdma_cm::service_id(PORT), u64::MAX)
         .unwrap();
     manager.receive(client, &mads[0], now);
     let EventKind::Request { id, qp, .. } = manager.poll_event().unwrap().kind else {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bnxt_diag::{CacheOccupancy, Hub};
+use bnxt_fabric::affinity;
 use bnxt_perfmon::{self as perfmon, Target};
 
 use super::{Monitor, Sampler, Source, this_thread};
-use crate::{NicBuilder, affinity};
+use crate::NicBuilder;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const NEEDS_CONSENT: &str = "resctrl is not mounted; mount it, or use `--cache-source msr` \

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Instant;
 
+use bnxt_fabric::Path;
 use bnxt_ipoib::Gid;
 use bnxt_ipoib::link::{PeerView, Resolution};
 use crossbeam_queue::ArrayQueue;
 
-use crate::control::Path;
 use crate::poller::QueueHandle;
 
 /// The length of each queue, and so the most that one poll or one turn takes from it.

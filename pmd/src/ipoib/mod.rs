@@ -76,11 +76,9 @@ impl Core {
             return;
         };
         // A device that has closed stopped the QPs first.
-        let _ = self.control.with_control(|control| {
-            if let Some(agent) = &mut control.ipoib {
-                agent.shut_lane(&mut control.services, index);
-            }
-        });
+        let _ = self
+            .control
+            .with_client(|agent: &mut Agent, services| agent.shut_lane(services, index));
         link.close();
     }
 

@@ -14,6 +14,7 @@
 //! 4. The core frees the buffers and hands the rings back.
 //! 5. The keeper records the QP in the dump, destroys it and releases the rings.
 
+mod connect;
 mod control;
 mod create;
 mod mailbox;
@@ -24,7 +25,6 @@ mod reap;
 mod receiver;
 mod record;
 mod srq;
-mod status;
 mod unusual;
 mod wind_down;
 
@@ -34,6 +34,7 @@ use std::sync::Arc;
 use bnxt_diag::{Class, CompletionStatus, Direction, Probe};
 use bnxt_dma::{Packet, SpaceId};
 use bnxt_driver::queues::{CompletionRing, DoorbellWriter, RecvCompletion, place_of};
+use bnxt_fabric::status;
 
 pub(crate) use control::{Ended, PollerControl};
 pub(crate) use create::{PollerSizes, QpPlan, ReceivePlan};

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use bnxt_driver::queues::Destination;
-
-use crate::control::{Path, PathsId};
+use bnxt_fabric::{Path, PathsId};
 
 /// What one end of a connection must tell the other, when they connect by hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

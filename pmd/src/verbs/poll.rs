@@ -28,7 +28,7 @@ pub(crate) struct Verbs {
 pub(super) struct Local {
     pub notices: Arc<ArrayQueue<Notice>>,
     pub traffic: Traffic,
-    pub paths: crate::control::PathsId,
+    pub paths: bnxt_fabric::PathsId,
 }
 
 /// What the probe has not been told yet.
@@ -89,7 +89,7 @@ impl Core {
         if (work == 0 || self.count_busy_poll())
             && let Some(error) = self.take_stock()
         {
-            return Err(error.clone());
+            return Err(error);
         }
         Ok(work)
     }
@@ -105,14 +105,14 @@ impl Core {
     /// work has been flushed.
     #[cold]
     #[inline(never)]
-    fn take_stock(&mut self) -> Option<&Error> {
+    fn take_stock(&mut self) -> Option<Error> {
         self.publish();
         let error = self.control.end()?;
         let flushes = self
             .verbs
             .as_mut()
             .is_some_and(|verbs| verbs.poller.has_chores());
-        (!flushes).then_some(error)
+        (!flushes).then(|| error.clone().into())
     }
 }
 

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bnxt_dma::{DmaBuf, DmaSpace};
 use bnxt_driver::queues::{self, Sge};
 use bnxt_driver::{MemoryKey, MrSpec};
+use bnxt_fabric::{ControlHandle, Services};
 
 use super::Access;
-use crate::control::{ControlHandle, Services};
 use crate::{Core, Error, Result};
 
 /// The longest message of InfiniBand.
@@ -39,7 +39,7 @@ impl Core {
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
         let (memory, key, address) = self
             .control
-            .with_control(|control| register(&mut control.services, len, access))??;
+            .with_services(|services| register(services, len, access))??;
         Ok(Region {
             memory: Some(memory),
             key,
@@ -195,12 +195,11 @@ impl Drop for Region {
             return;
         };
         // On a closed device the memory goes with the rest.
-        let _ = self.control.with_control(|control| {
-            control
-                .services
+        let _ = self.control.with_services(|services| {
+            services
                 .hub
                 .record_mr("mr", key.0, key.0, memory.len() as u64);
-            match control.services.device.deregister_mr(key) {
+            match services.device.deregister_mr(key) {
                 Ok(()) => memory.release(),
                 Err(error) => tracing::warn!("{error}; the region's memory stays out of use"),
             }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use bnxt_driver::queues::{self, Operation};
+use bnxt_fabric::PathsId;
 use bnxt_hsi::wqe::flags;
 
 use super::{Address, Host, Remote};
-use crate::control::PathsId;
 use crate::poller::{Refusal, Refused, rarely};
 use crate::{Error, ErrorKind, Packet};
 

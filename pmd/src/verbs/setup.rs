@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::agent::CoreAgent;
+use bnxt_fabric::{PathState, Services};
+
+use super::agent::{Agent, CoreAgent};
 use super::{Endpoint, Host, QpOptions, QueuePair, SharedQueue, Verbs};
-use crate::control::{PathState, Services};
 use crate::{Core, Result};
 
 impl Core {
@@ -15,11 +16,9 @@ impl Core {
     ) -> Result<T> {
         let index = self.index();
         self.control.check_usable()?;
-        self.control.with_control(|control| {
-            let agent = control
-                .verbs
-                .of_core(index, &mut control.services, &mut self.verbs)?;
-            let outcome = call(agent, &mut control.services);
+        self.control.with_client(|agents: &mut Agent, services| {
+            let agent = agents.of_core(index, services, &mut self.verbs)?;
+            let outcome = call(agent, services);
             if let Some(verbs) = &mut self.verbs {
                 verbs.poller.catch_up();
             }
@@ -77,11 +76,11 @@ impl Core {
         self.control.check_usable()?;
         match self
             .control
-            .with_control(|control| control.services.path(address))?
+            .with_services(|services| services.path(address))?
         {
             PathState::Pending => Ok(None),
             PathState::Ready(path) => Ok(Some(Host(path))),
-            PathState::Failed(error) => Err(error),
+            PathState::Failed(error) => Err(error.into()),
         }
     }
 
@@ -91,10 +90,8 @@ impl Core {
         let (index, mut verbs): (_, Option<Verbs>) = (self.index(), self.verbs.take());
         if verbs.is_some() {
             // A device that has closed stopped them first, so dropping the poller is enough.
-            let _ = self.control.with_control(|control| {
-                control
-                    .verbs
-                    .close_core(index, &mut control.services, || drop(verbs.take()));
+            let _ = self.control.with_client(|agents: &mut Agent, services| {
+                agents.close_core(index, services, || drop(verbs.take()));
             });
         }
     }

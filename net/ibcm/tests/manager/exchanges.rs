@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use bnxt_ibcm::mad::Message;
 use bnxt_ibcm::{
-    CloseReason, Endpoint, Error, EventKind, LookupAnswer, LookupError, LookupStatus, Owner,
-    RejectReason, limits, rdma_cm,
+    CloseReason, Endpoint, Error, EventKind, LookupAnswer, LookupError, LookupStatus, RejectReason,
+    limits, rdma_cm,
 };
 
-use crate::network::{Network, SERVICE, address};
+use crate::network::{Network, OTHER, SERVER, SERVICE, address};
 
 fn manual() -> Network {
     let mut net = Network::new(2);
@@ -26,14 +26,13 @@ fn settings_and_private_data_cross_in_every_message() {
         rnr_retry_count: 3,
         ..Endpoint::new(10)
     };
-    let client =
-        net.hosts[0]
-            .manager
-            .connect(Owner::Verbs, address(1), SERVICE, &asked, b"req", now);
+    let client = net.hosts[0]
+        .manager
+        .connect(OTHER, address(1), SERVICE, &asked, b"req", now);
     let client = client.unwrap();
     net.settle();
     let event = net.hosts[1].manager.poll_event().unwrap();
-    assert_eq!((event.owner, event.peer), (Owner::Ipoib, address(0)));
+    assert_eq!((event.owner, event.peer), (SERVER, address(0)));
     let EventKind::Request {
         id: server,
         qp,
@@ -65,7 +64,7 @@ fn settings_and_private_data_cross_in_every_message() {
         .unwrap();
     net.settle();
     let event = net.hosts[0].manager.poll_event().unwrap();
-    assert_eq!(event.owner, Owner::Verbs);
+    assert_eq!(event.owner, OTHER);
     let EventKind::Reply {
         qp, private_data, ..
     } = event.kind
@@ -189,9 +188,9 @@ fn a_slow_owner_is_waited_for_but_not_for_ever() {
 fn a_listener_takes_the_ids_under_its_mask() {
     let mut net = manual();
     let manager = &mut net.hosts[1].manager;
-    let range = manager.listen(Owner::Verbs, 0x0100, !0xff).unwrap();
+    let range = manager.listen(OTHER, 0x0100, !0xff).unwrap();
     assert_eq!(
-        manager.listen(Owner::Ipoib, 0x0107, u64::MAX),
+        manager.listen(SERVER, 0x0107, u64::MAX),
         Err(Error::ServiceInUse(0x0107))
     );
     net.connect_to(0, 1, 0x01fe);
@@ -217,14 +216,7 @@ fn calls_that_cannot_work_change_nothing() {
     let mut net = manual();
     let id = net.connect(0, 1);
     let (manager, now) = (&mut net.hosts[0].manager, net.now);
-    let too_long = manager.connect(
-        Owner::Verbs,
-        address(1),
-        SERVICE,
-        &Endpoint::new(9),
-        &[1; 93],
-        now,
-    );
+    let too_long = manager.connect(OTHER, address(1), SERVICE, &Endpoint::new(9), &[1; 93], now);
     assert_eq!(
         too_long,
         Err(Error::PrivateDataTooLong { len: 93, limit: 92 })
@@ -253,7 +245,7 @@ fn a_lookup_is_answered_refused_or_given_up() {
     let mut ask = |peer, service| {
         net.hosts[0]
             .manager
-            .lookup(Owner::Ipoib, address(peer), service, b"who", net.now)
+            .lookup(SERVER, address(peer), service, b"who", net.now)
             .unwrap()
     };
     let [served, unknown, absent, cancelled] = [

@@ -9,6 +9,9 @@ use bnxt_ibcm::{
     CloseReason, Config, ConnectionId, Endpoint, EventKind, Manager, Mtu, Owner, QpSettings,
 };
 
+/// Two owners, which only need to differ.
+pub const SERVER: Owner = Owner::of::<u8>();
+pub const OTHER: Owner = Owner::of::<u16>();
 pub const SERVICE: u64 = 0x1000_0000_0000_0042;
 const STEP: Duration = Duration::from_millis(250);
 
@@ -42,7 +45,7 @@ impl Host {
 
     pub fn new(config: Config) -> Self {
         let mut manager = Manager::new(config);
-        manager.listen(Owner::Ipoib, SERVICE, u64::MAX).unwrap();
+        manager.listen(SERVER, SERVICE, u64::MAX).unwrap();
         let (qps, closed) = Default::default();
         Self {
             manager,
@@ -135,14 +138,9 @@ impl Network {
     pub fn connect_to(&mut self, from: usize, to: usize, service_id: u64) -> ConnectionId {
         let host = &mut self.hosts[from];
         let endpoint = Endpoint::new(host.next_qpn);
-        let id = host.manager.connect(
-            Owner::Ipoib,
-            address(to),
-            service_id,
-            &endpoint,
-            &[],
-            self.now,
-        );
+        let id = host
+            .manager
+            .connect(SERVER, address(to), service_id, &endpoint, &[], self.now);
         host.add_qp(id.clone().unwrap(), None);
         id.unwrap()
     }

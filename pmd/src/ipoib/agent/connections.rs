@@ -1,14 +1,14 @@
 //! A QP and a CM exchange for each connection that the link wants.
 
 use bnxt_diag::Counter;
-use bnxt_driver::{QpKind, ReceiveSettings, RemoteAccess, Route, SendSettings};
+use bnxt_driver::{QpKind, RemoteAccess, Route};
+use bnxt_fabric::{RcSettings, Services};
 use bnxt_ibcm::{CloseReason, ConnectionId as CmId, Mtu, Owner, QpSettings, RejectReason};
 use bnxt_ipoib::link::{ConnectionId, Ending, Endpoint};
 use bnxt_ipoib::{Gid, Refusal};
 use zerocopy::IntoBytes;
 
 use super::{Agent, count_refusal};
-use crate::control::Services;
 use crate::ipoib::mailbox::Notice;
 use crate::ipoib::sizes::CONNECTION_SEND_DEPTH;
 use crate::poller::{QpPlan, QueueHandle, ReceivePlan};
@@ -50,7 +50,7 @@ impl Agent {
             services
                 .cm
                 .connect(
-                    Owner::Ipoib,
+                    Owner::of::<Agent>(),
                     host.ip(),
                     service_id,
                     &offer,
@@ -284,24 +284,14 @@ impl Agent {
             .connections
             .get(&id)
             .ok_or(Error::new(ErrorKind::Connection, "it was given up"))?;
-        let receive = ReceiveSettings {
-            route: connection.route,
-            peer_qpn: agreed.dest_qpn,
-            psn: agreed.receive_psn,
-            mtu: agreed.mtu.bytes() as u16,
-            read_depth: 0,
-            rnr_timer: RNR_TIMER,
+        let without_reads = QpSettings {
+            responder_resources: 0,
+            initiator_depth: 0,
+            ..*agreed
         };
-        let send = SendSettings {
-            psn: agreed.send_psn,
-            ack_timeout: agreed.ack_timeout,
-            retries: agreed.retry_count,
-            rnr_retries: agreed.rnr_retry_count,
-            read_depth: 0,
-        };
+        let settings = RcSettings::new(&without_reads, connection.route, RNR_TIMER);
         let poller = &mut self.lanes[connection.endpoint.lane].poller;
-        poller.start_receiving(&mut services.device, connection.qp, &receive)?;
-        poller.start_sending(&mut services.device, connection.qp, &send)
+        poller.connect_qp(&mut services.device, connection.qp, &settings)
     }
 
     fn bind(&mut self, id: ConnectionId, cm_id: CmId) {

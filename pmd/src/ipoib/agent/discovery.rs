@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use bnxt_fabric::{Path, PathState, Services};
 use bnxt_ibcm::{LookupAnswer, LookupError, LookupId, LookupStatus, LookupToken, Owner};
 use bnxt_ipoib::private_data::DISCOVERY_SERVICE;
 use bnxt_ipoib::{Gid, Q_KEY};
 
 use super::{Agent, count_refusal};
-use crate::control::{Path, PathState, Services};
 
 /// The most lookups at once of hosts that are not peers, but have sent as if they were.
 const MAX_STRANGER_LOOKUPS: usize = 64;
@@ -65,7 +65,7 @@ impl Agent {
         if !self.discovery.lookups.contains_key(&host) {
             let record = self.link.config().record.encode();
             match services.cm.lookup(
-                Owner::Ipoib,
+                Owner::of::<Agent>(),
                 host.ip(),
                 DISCOVERY_SERVICE,
                 &record,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bnxt_driver::QpKind;
+use bnxt_fabric::Services;
 use bnxt_ibcm::ListenerId;
 use bnxt_ipoib::Q_KEY;
 use bnxt_ipoib::link::{Ending, Transport, Update};
@@ -10,7 +11,6 @@ use bnxt_ipoib::private_data::service_id;
 
 use super::{Agent, listen};
 use crate::Result;
-use crate::control::Services;
 use crate::ipoib::mailbox::{self, Mailbox, Notice, Peer, Request};
 use crate::ipoib::sizes::{CONNECTION_SEND_DEPTH, DATAGRAM_SEND_DEPTH, Sizes};
 use crate::poller::{

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
 use bnxt_driver::QpKind;
+use bnxt_fabric::{Client, ControlQp, Role, Services};
 use bnxt_ibcm::{EventKind, Owner};
 use bnxt_ipoib::ip::IPV6_MIN_MTU;
 use bnxt_ipoib::link::{self, Action, ConnectionId};
@@ -19,7 +20,6 @@ use bnxt_ipoib::{Gid, Link, Q_KEY, Refusal};
 use super::settings::ETHERNET_MTU_FOR_IPV6;
 use super::sizes::Sizes;
 use super::{IdleDataPath, Ipoib, Mode};
-use crate::control::{ControlQp, Role, Services};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 
 const RESOLVER: Role = Role {
@@ -122,12 +122,15 @@ impl Agent {
         };
         Ok((agent, data_paths))
     }
+}
 
-    /// One turn. Returns whether there was anything to do, and fails if the link cannot go on.
-    pub(crate) fn step(&mut self, services: &mut Services) -> Result<bool> {
+impl Client for Agent {
+    fn step(&mut self, services: &mut Services) -> bnxt_fabric::Result<bool> {
         let mut busy = false;
         for lane in 0..self.lanes.len() {
-            busy |= self.hear_from_lane(services, lane)?;
+            busy |= self.hear_from_lane(services, lane).map_err(|error| {
+                bnxt_fabric::Error::new(bnxt_fabric::ErrorKind::DeviceLost, error)
+            })?;
         }
         if services.device.failure().is_some() {
             return Ok(busy);
@@ -143,11 +146,10 @@ impl Agent {
         Ok(busy)
     }
 
-    /// Sends ARP and ND. Call it after QP1's turn: a new peer accepts them only once it has our
-    /// SIDR reply.
-    pub(crate) fn transmit(&mut self, services: &Services, cores_started: bool) -> bool {
+    /// Sends ARP and ND. A new peer accepts them only once it has our SIDR reply.
+    fn transmit(&mut self, services: &Services) -> bool {
         // A peer would answer with datagrams, for which a core has no buffers until it starts.
-        if !cores_started && services.now < self.start_deadline {
+        if !services.all_cores_started() && services.now < self.start_deadline {
             return false;
         }
         let mut busy = false;
@@ -169,14 +171,14 @@ impl Agent {
         busy
     }
 
-    pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &bnxt_driver::Event) {
+    fn on_device_event(&mut self, services: &mut Services, event: &bnxt_driver::Event) {
         self.resolver.port.handle_event(event);
         for lane in &mut self.lanes {
             lane.poller.handle_event(&mut services.device, event);
         }
     }
 
-    pub(crate) fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
+    fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
         let host = event.peer.into();
         match event.kind {
             EventKind::LookupRequest {
@@ -209,20 +211,22 @@ impl Agent {
     }
 
     /// Sends a DREQ for each connection.
-    pub(crate) fn begin_close(&mut self, services: &mut Services) {
+    fn begin_close(&mut self, services: &mut Services) {
         self.link.close();
         self.act(services);
     }
 
     /// Stops every QP. The device destroys them when it closes.
-    pub(crate) fn close(mut self, services: &mut Services) -> Result<()> {
+    fn close(mut self: Box<Self>, services: &mut Services) -> bnxt_fabric::Result<()> {
         for lane in &mut self.lanes {
             lane.poller.shut(&mut services.device);
         }
         Ok(self.resolver.port.close(&mut services.device)?)
     }
+}
 
-    fn receive(&mut self, services: &Services) -> Result<bool> {
+impl Agent {
+    fn receive(&mut self, services: &Services) -> bnxt_fabric::Result<bool> {
         let mut busy = false;
         for _ in 0..RESOLVER.depth {
             let Some(datagram) = self.resolver.port.receive() else {
@@ -312,7 +316,7 @@ impl Agent {
 fn listen(services: &mut Services, service_id: u64) -> Result<bnxt_ibcm::ListenerId> {
     services
         .cm
-        .listen(Owner::Ipoib, service_id, u64::MAX)
+        .listen(Owner::of::<Agent>(), service_id, u64::MAX)
         .map_err(|reason| {
             Error::new(
                 ErrorKind::Exhausted,

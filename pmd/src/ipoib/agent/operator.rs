@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bnxt_diag::{Layer, Neighbour, PingOutcome, PingRequest};
+use bnxt_fabric::Services;
 use bnxt_ipoib::Destination;
 use bnxt_ipoib::ip::icmp::Outgoing;
 use bnxt_ipoib::link::{PeerReport, PeerView, Transport};
 
 use super::Agent;
 use crate::Ipoib;
-use crate::control::Services;
 use crate::ipoib::mailbox::Ping;
 
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);

@@ -14,6 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bnxt_diag::DropReason;
+use bnxt_fabric::Clock;
 use bnxt_ipoib::link::{MAX_NEIGHBOURS, MAX_PEERS, Resolution};
 use bnxt_ipoib::{Admission, Gid, Routes};
 use foldhash::fast::RandomState;
@@ -22,7 +23,6 @@ use indexmap::IndexMap;
 use super::mailbox::{self, Mailbox, Notice, Peer, Request};
 use super::sizes::Sizes;
 use crate::Packet;
-use crate::clock::Clock;
 use crate::poller::{IdlePoller, Poller, QueueHandle};
 use crate::pools::Pools;
 

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use bnxt_driver::{ReceiveSettings, SendSettings};
+use bnxt_fabric::{Path, PathState, Services};
 use bnxt_ibcm::mad::REP_PRIVATE_LEN;
 use bnxt_ibcm::{
     self as cm, CloseReason, ConnectionId, EventKind, LookupStatus, Mtu, Owner, QpSettings,
     RejectReason, rdma_cm,
 };
 
-use super::{CoreAgent, Notice, Qp};
-use crate::control::{Path, PathState, Services};
+use super::{Agent, CoreAgent, Notice, Qp};
 use crate::verbs::{Incoming, Listener, QueuePair};
 use crate::{Error, ErrorKind, Result};
 
@@ -99,9 +98,10 @@ impl CoreAgent {
                 "{step}: choose one from 1 to 65535"
             )));
         }
-        let listener = services
-            .cm
-            .listen(Owner::Verbs, rdma_cm::service_id(port), u64::MAX);
+        let listener =
+            services
+                .cm
+                .listen(Owner::of::<Agent>(), rdma_cm::service_id(port), u64::MAX);
         let listener = Listener(listener.map_err(|error| refused(&step, &error))?);
         self.connections.listeners.insert(listener);
         Ok(listener)
@@ -130,9 +130,14 @@ impl CoreAgent {
         }
         .encode(data);
         let (service, now) = (rdma_cm::service_id(peer.port()), services.now);
-        let id = services
-            .cm
-            .connect(Owner::Verbs, peer.ip(), service, &offer(qp), &data, now);
+        let id = services.cm.connect(
+            Owner::of::<Agent>(),
+            peer.ip(),
+            service,
+            &offer(qp),
+            &data,
+            now,
+        );
         let id = id.map_err(|error| refused(&step, &error))?;
         (qp.connectable, qp.connection) = (false, Some(id));
         self.connections.setups.insert(
@@ -314,7 +319,7 @@ impl CoreAgent {
             let outcome = match services.path(peer.ip()) {
                 PathState::Pending => Ok(()),
                 PathState::Ready(path) => self.answer(services, id, path),
-                PathState::Failed(error) => Err(error),
+                PathState::Failed(error) => Err(error.into()),
             };
             if let Err(error) = outcome {
                 self.fail(services, id, error, Vec::new());
@@ -337,12 +342,12 @@ impl CoreAgent {
             Stage::Accepting(settings, data) => {
                 let (settings, data) = (*settings, std::mem::take(data));
                 *stage = Stage::Accepted;
-                let granted = self.start(services, handle, &settings, path)?;
+                let granted = self.grant(services, handle, &settings, path)?;
                 services.cm.accept(id, &granted, &data, services.now)
             }
             Stage::Confirming(settings, data) => {
                 let (settings, data) = (*settings, std::mem::take(data));
-                self.start(services, handle, &settings, path)?;
+                self.grant(services, handle, &settings, path)?;
                 services
                     .cm
                     .confirm(id, &[])
@@ -354,7 +359,7 @@ impl CoreAgent {
     }
 
     /// Takes a QP to the state in which it sends, and returns what it has granted the peer.
-    fn start(
+    fn grant(
         &mut self,
         services: &mut Services,
         handle: QueuePair,
@@ -369,27 +374,13 @@ impl CoreAgent {
         };
         qp.local.mtu = settings.mtu.bytes() as u16;
         qp.local.psn = settings.send_psn;
-        let receiving = ReceiveSettings {
-            route: path.route(),
-            peer_qpn: settings.dest_qpn,
-            psn: settings.receive_psn,
-            mtu: qp.local.mtu,
-            read_depth: granted.responder_resources,
-            rnr_timer: qp.options.rnr_timer,
-        };
-        let sending = SendSettings {
-            psn: settings.send_psn,
-            ack_timeout: settings.ack_timeout,
-            retries: settings.retry_count,
-            rnr_retries: settings.rnr_retry_count,
+        let agreed = QpSettings {
+            responder_resources: granted.responder_resources,
             // A read that the peer has no room for should fail there, not wait here for ever.
-            read_depth: granted.initiator_depth.max(1),
+            initiator_depth: granted.initiator_depth.max(1),
+            ..*settings
         };
-        qp.path = Some(path);
-        self.poller
-            .start_receiving(&mut services.device, handle.0, &receiving)?;
-        self.poller
-            .start_sending(&mut services.device, handle.0, &sending)?;
+        self.start(services, handle, &agreed, path)?;
         Ok(granted)
     }
 

@@ -6,14 +6,15 @@ use std::collections::VecDeque;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
-use bnxt_driver::{Event, ReceiveSettings, SendSettings};
+use bnxt_driver::Event;
+use bnxt_fabric::{Client, Path, PathState, RcSettings, Services};
 use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
+use bnxt_ibcm::{Mtu, QpSettings};
 use crossbeam_queue::ArrayQueue;
 
 use super::options::check_mtu;
 use super::poll::Local;
 use super::{Endpoint, Incoming, QpOptions, QueuePair, SharedQueue, Verbs};
-use crate::control::{Path, PathState, Services};
 use crate::poller::{Poller, PollerControl, PollerSizes};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 use connections::Connections;
@@ -96,32 +97,8 @@ impl Agent {
         }))
     }
 
-    /// One turn. Returns whether there was anything to do.
-    pub(crate) fn step(&mut self, services: &mut Services) -> bool {
-        self.cores
-            .values_mut()
-            .fold(false, |busy, core| core.step(services) | busy)
-    }
-
-    pub(crate) fn on_device_event(&mut self, services: &mut Services, event: &Event) {
-        for core in self.cores.values_mut() {
-            core.poller.handle_event(&mut services.device, event);
-        }
-    }
-
-    pub(crate) fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
-        match self
-            .cores
-            .values_mut()
-            .find(|core| core.connections.owns(&event.kind))
-        {
-            Some(core) => core.on_cm_event(services, event.peer, event.kind),
-            None => connections::refuse(services, &event.kind),
-        }
-    }
-
     /// Stops every queue pair, before the device closes.
-    pub(crate) fn shut(&mut self, services: &mut Services) {
+    fn shut(&mut self, services: &mut Services) {
         for core in self.cores.values_mut() {
             core.connections.close_all(services);
             core.poller.shut(&mut services.device);
@@ -141,6 +118,38 @@ impl Agent {
             drop_lane();
             core.collect_ended(services);
         }
+    }
+}
+
+impl Client for Agent {
+    fn step(&mut self, services: &mut Services) -> bnxt_fabric::Result<bool> {
+        let cores = self.cores.values_mut();
+        Ok(cores.fold(false, |busy, core| core.step(services) | busy))
+    }
+
+    fn on_device_event(&mut self, services: &mut Services, event: &Event) {
+        for core in self.cores.values_mut() {
+            core.poller.handle_event(&mut services.device, event);
+        }
+    }
+
+    fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
+        match self
+            .cores
+            .values_mut()
+            .find(|core| core.connections.owns(&event.kind))
+        {
+            Some(core) => core.on_cm_event(services, event.peer, event.kind),
+            None => connections::refuse(services, &event.kind),
+        }
+    }
+
+    fn on_give_up(&mut self, services: &mut Services) {
+        self.shut(services);
+    }
+
+    fn begin_close(&mut self, services: &mut Services) {
+        self.shut(services);
     }
 }
 
@@ -295,7 +304,7 @@ impl CoreAgent {
         Ok(())
     }
 
-    /// Takes a QP through both of its steps toward `peer`.
+    /// Connects a QP to a `peer` that was described by hand.
     fn establish(
         &mut self,
         services: &mut Services,
@@ -305,26 +314,33 @@ impl CoreAgent {
     ) -> Result<()> {
         let qp = self.qp(handle)?;
         let Qp { options, local, .. } = &*qp;
-        let receiving = ReceiveSettings {
-            route: path.route(),
-            peer_qpn: peer.qpn,
-            psn: peer.psn,
-            mtu: local.mtu.min(peer.mtu),
-            read_depth: options.read_depth,
-            rnr_timer: options.rnr_timer,
-        };
-        let sending = SendSettings {
-            psn: local.psn,
+        let agreed = QpSettings {
+            dest_qpn: peer.qpn,
+            mtu: Mtu::at_most(local.mtu.min(peer.mtu).into()).unwrap_or(Mtu::B256),
+            send_psn: local.psn,
+            receive_psn: peer.psn,
+            responder_resources: options.read_depth,
+            initiator_depth: options.read_depth,
+            retry_count: options.retries,
+            rnr_retry_count: options.rnr_retries,
             ack_timeout: options.ack_timeout,
-            retries: options.retries,
-            rnr_retries: options.rnr_retries,
-            read_depth: options.read_depth,
         };
+        self.start(services, handle, &agreed, path)
+    }
+
+    /// Takes a QP to the state in which it sends.
+    fn start(
+        &mut self,
+        services: &mut Services,
+        handle: QueuePair,
+        agreed: &QpSettings,
+        path: Path,
+    ) -> Result<()> {
+        let qp = self.qp(handle)?;
+        let settings = RcSettings::new(agreed, path.route(), qp.options.rnr_timer);
         qp.path = Some(path);
         self.poller
-            .start_receiving(&mut services.device, handle.0, &receiving)?;
-        self.poller
-            .start_sending(&mut services.device, handle.0, &sending)
+            .connect_qp(&mut services.device, handle.0, &settings)
     }
 
     fn collect_ended(&mut self, services: &mut Services) -> bool {
@@ -351,7 +367,7 @@ impl CoreAgent {
                     continue;
                 }
                 PathState::Ready(path) => self.establish(services, qp, peer, path),
-                PathState::Failed(error) => Err(error),
+                PathState::Failed(error) => Err(error.into()),
             };
             self.backlog.push_back(match outcome {
                 Ok(()) => Notice::Connected(qp, Vec::new()),

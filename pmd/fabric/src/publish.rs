@@ -6,21 +6,21 @@ use bnxt_diag::{Layer, Neighbour, State};
 use bnxt_driver::Link;
 use bnxt_underlay::NeighbourState;
 
-use super::Services;
-use super::paths::mac_text;
+use crate::Services;
+use crate::paths::mac_text;
 
 const TABLE_INTERVAL: Duration = Duration::from_millis(250);
 /// Reading the card's counters takes firmware commands.
 const COUNTER_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Publisher {
+pub(crate) struct Publisher {
     published: Option<(Link, bool)>,
     next_tables: Instant,
     next_counters: Instant,
 }
 
 impl Publisher {
-    pub(super) fn new(services: &Services) -> Self {
+    pub(crate) fn new(services: &Services) -> Self {
         let info = services.device.info();
         let (mac, chip) = (mac_text(info.mac), format!("{:?}", info.chip));
         tracing::info!(
@@ -45,8 +45,8 @@ impl Publisher {
         }
     }
 
-    pub(super) fn step(&mut self, services: &mut Services, cores_started: bool) {
-        let link = services.device.link();
+    pub(crate) fn step(&mut self, services: &mut Services) {
+        let (link, cores_started) = (services.device.link(), services.all_cores_started());
         if self.published.replace((link, cores_started)) != Some((link, cores_started)) {
             publish_state(services, link, cores_started);
         }

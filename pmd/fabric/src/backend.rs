@@ -2,11 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use bnxt_vfio::PciFunction;
+use bnxt_vfio::{PciFunction, VfioFunction};
 
-use crate::Result;
-use crate::clock::Clock;
-use crate::device_name::DeviceName;
+use crate::{Clock, DeviceName, Error, ErrorKind, Result};
 
 /// About as long as firmware takes over a simple command.
 const COMMAND_PAUSE: Duration = Duration::from_micros(25);
@@ -15,18 +13,35 @@ const VIRTUAL_COMMAND_PAUSE: Duration = Duration::from_millis(1);
 
 /// The clock, and the software NIC if the device is one.
 #[derive(Clone)]
-pub(crate) struct Backend {
+pub struct Backend {
+    /// What timers go by.
     pub clock: Clock,
+    /// None on a card.
     #[cfg(feature = "sim")]
     pub card: Option<bnxt_sim::Card>,
+}
+
+impl Backend {
+    /// Takes hold of the PCI function that `device` names.
+    pub fn open_function(&self, device: &DeviceName) -> Result<Box<dyn PciFunction>> {
+        match (device, self.function()) {
+            (_, Some(software)) => Ok(software),
+            (DeviceName::Pci(address), _) => {
+                Ok(Box::new(VfioFunction::open(*address).map_err(Error::host)?))
+            }
+            (name, None) => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format_args!("`{name}` cannot be opened"),
+            )),
+        }
+    }
 }
 
 #[cfg(feature = "sim")]
 impl Backend {
     /// Powers a software NIC up, if `device` names one. It stays through a reopen, as a card would.
-    pub(crate) fn new(device: &DeviceName, clock: Clock) -> Result<Self> {
-        let power_up =
-            || bnxt_sim::Card::new(&device.software_nic_options()?).map_err(crate::Error::host);
+    pub fn new(device: &DeviceName, clock: Clock) -> Result<Self> {
+        let power_up = || bnxt_sim::Card::new(&device.software_nic_options()?).map_err(Error::host);
         let card = device.is_simulated().then(power_up).transpose()?;
         // Only tests, which run on virtual time, read it.
         if let Some(card) = card.as_ref().filter(|_| !clock.is_virtual()) {
@@ -35,7 +50,7 @@ impl Backend {
         Ok(Self { clock, card })
     }
 
-    pub(crate) fn function(&self) -> Option<Box<dyn PciFunction>> {
+    fn function(&self) -> Option<Box<dyn PciFunction>> {
         self.card.as_ref().map(bnxt_sim::Card::function)
     }
 
@@ -43,15 +58,16 @@ impl Backend {
         self.card.as_ref().and_then(bnxt_sim::Card::wire_mtu)
     }
 
+    /// Whether there is a software NIC to step.
     #[inline]
-    pub(crate) fn is_simulated(&self) -> bool {
+    pub fn is_simulated(&self) -> bool {
         self.card.is_some()
     }
 
     /// Returns whether the software NIC did any work. Never inlined, so that a profile shows the
     /// software NIC apart from the driver.
     #[inline(never)]
-    pub(crate) fn step_software_nic(&self) -> bool {
+    pub fn step_software_nic(&self) -> bool {
         self.card
             .as_ref()
             .is_some_and(|card| card.step(self.clock.now()))
@@ -60,11 +76,12 @@ impl Backend {
 
 #[cfg(not(feature = "sim"))]
 impl Backend {
-    pub(crate) fn new(_device: &DeviceName, clock: Clock) -> Result<Self> {
+    /// This build has no software NIC to power up.
+    pub fn new(_device: &DeviceName, clock: Clock) -> Result<Self> {
         Ok(Self { clock })
     }
 
-    pub(crate) fn function(&self) -> Option<Box<dyn PciFunction>> {
+    fn function(&self) -> Option<Box<dyn PciFunction>> {
         None
     }
 
@@ -72,11 +89,14 @@ impl Backend {
         None
     }
 
-    pub(crate) fn is_simulated(&self) -> bool {
+    /// Never, in this build.
+    #[inline]
+    pub fn is_simulated(&self) -> bool {
         false
     }
 
-    pub(crate) fn step_software_nic(&self) -> bool {
+    /// There is none in this build.
+    pub fn step_software_nic(&self) -> bool {
         false
     }
 }

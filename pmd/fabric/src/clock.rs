@@ -40,20 +40,22 @@ impl Default for VirtualClock {
 
 /// Real or virtual time.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Clock(pub Option<VirtualClock>);
+pub struct Clock(pub Option<VirtualClock>);
 
 impl Clock {
+    /// The current time.
     #[inline]
-    pub(crate) fn now(&self) -> Instant {
+    pub fn now(&self) -> Instant {
         self.0.as_ref().map_or_else(Instant::now, VirtualClock::now)
     }
 
-    pub(crate) fn is_virtual(&self) -> bool {
+    /// Whether a test moves it.
+    pub fn is_virtual(&self) -> bool {
         self.0.is_some()
     }
 
     /// Lets `duration` pass.
-    pub(crate) fn sleep(&self, duration: Duration) {
+    pub fn sleep(&self, duration: Duration) {
         match &self.0 {
             Some(clock) => clock.advance(duration),
             None => std::thread::sleep(duration),

@@ -9,8 +9,7 @@ use bnxt_driver::{Device, PdId, QpKind};
 use bnxt_ibcm::mad::MadBytes;
 use bnxt_ibcm::{GSI_QKEY, GSI_QPN, Manager};
 
-use super::{ControlQp, PathState, Role, TURN_BUDGET};
-use crate::Result;
+use crate::{ControlQp, PathState, Result, Role, TURN_BUDGET};
 
 const QP1: Role = Role {
     kind: QpKind::Gsi,
@@ -23,20 +22,20 @@ const QP1: Role = Role {
 /// The most datagrams that wait for a path or for room in the send queue.
 const MAX_WAITING: usize = 2048;
 
-pub(super) struct Management {
+pub(crate) struct Management {
     pub qp: ControlQp,
     waiting: VecDeque<(IpAddr, MadBytes)>,
 }
 
 impl Management {
-    pub(super) fn open(device: &mut Device, pd: PdId) -> Result<Self> {
+    pub(crate) fn open(device: &mut Device, pd: PdId) -> Result<Self> {
         Ok(Self {
             qp: ControlQp::open(device, pd, QP1)?,
             waiting: VecDeque::new(),
         })
     }
 
-    pub(super) fn receive(&mut self, cm: &mut Manager, probe: &Probe, now: Instant) -> bool {
+    pub(crate) fn receive(&mut self, cm: &mut Manager, probe: &Probe, now: Instant) -> bool {
         let unusable = |cm: &Manager| {
             let counters = cm.counters();
             counters.malformed + counters.unexpected + counters.overloaded
@@ -54,7 +53,7 @@ impl Management {
         busy
     }
 
-    pub(super) fn transmit(
+    pub(crate) fn transmit(
         &mut self,
         cm: &mut Manager,
         probe: &Probe,
@@ -87,7 +86,7 @@ impl Management {
         self.waiting.len() < before
     }
 
-    pub(super) fn close(self, device: &mut Device) -> Result<()> {
+    pub(crate) fn close(self, device: &mut Device) -> Result<()> {
         Ok(self.qp.port.close(device)?)
     }
 }

@@ -7,9 +7,12 @@ use bnxt_driver::{DatagramPort, Device, PdId, QpKind};
 use crate::{Error, ErrorKind, Result};
 
 /// What such a QP is for.
-pub(crate) struct Role {
+pub struct Role {
+    /// QP1, or a datagram QP.
     pub kind: QpKind,
+    /// Of each of its queues.
     pub depth: u32,
+    /// The longest datagram that it sends.
     pub max_payload: usize,
     /// How a message calls it.
     pub name: &'static str,
@@ -17,17 +20,20 @@ pub(crate) struct Role {
     pub consequence: &'static str,
 }
 
-pub(crate) struct ControlQp {
+/// A datagram QP whose failure goes into the dump.
+pub struct ControlQp {
+    /// Its queues.
     pub port: DatagramPort,
-    pub role: Role,
-    pub mtu: u16,
-    pub wqe_mode: WqeMode,
+    pub(crate) role: Role,
+    pub(crate) mtu: u16,
+    pub(crate) wqe_mode: WqeMode,
     /// Once its failure has been recorded.
     error: Option<Error>,
 }
 
 impl ControlQp {
-    pub(crate) fn open(device: &mut Device, pd: PdId, role: Role) -> Result<Self> {
+    /// Makes it, ready to send and receive.
+    pub fn open(device: &mut Device, pd: PdId, role: Role) -> Result<Self> {
         Ok(Self {
             port: DatagramPort::open(device, pd, role.kind, role.depth, role.max_payload)?,
             role,
@@ -39,7 +45,7 @@ impl ControlQp {
 
     /// Fails if the QP has, and the first time puts it in the dump. Call it after receiving, since
     /// firmware's event may come ahead of the CQE.
-    pub(crate) fn check(&mut self, hub: &Hub) -> Result<()> {
+    pub fn check(&mut self, hub: &Hub) -> Result<()> {
         if self.error.is_none()
             && let Some(failure) = self.port.failure()
         {

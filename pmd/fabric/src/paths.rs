@@ -23,11 +23,11 @@ const MAX_LINGERING: usize = 1024;
 
 /// Names one opening of one device, within which alone an address handle's number has a meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct PathsId(u64);
+pub struct PathsId(u64);
 
 impl PathsId {
     /// That of no device.
-    pub(crate) const NONE: Self = Self(0);
+    pub const NONE: Self = Self(0);
 
     fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(PathsId::NONE.0 + 1);
@@ -37,7 +37,7 @@ impl PathsId {
 
 /// A lease on the way to a peer. Its address handle stays valid while any clone exists.
 #[derive(Clone, Debug)]
-pub(crate) struct Path(Arc<Lease>);
+pub struct Path(Arc<Lease>);
 
 #[derive(Debug)]
 struct Lease {
@@ -49,22 +49,25 @@ struct Lease {
 
 impl Path {
     /// For UD sends.
-    pub(crate) fn ah(&self) -> AhId {
+    #[inline]
+    pub fn ah(&self) -> AhId {
         self.0.ah
     }
 
     /// Where [`ah`](Self::ah) is valid.
-    pub(crate) fn issuer(&self) -> PathsId {
+    #[inline]
+    pub fn issuer(&self) -> PathsId {
         self.0.issuer
     }
 
     /// For an RC QP.
-    pub(crate) fn route(&self) -> Route {
+    pub fn route(&self) -> Route {
         self.0.route
     }
 
     /// Whether the next hop has moved to another Ethernet address, or the device has closed.
-    pub(crate) fn is_stale(&self) -> bool {
+    #[inline]
+    pub fn is_stale(&self) -> bool {
         self.0.stale.load(Ordering::Relaxed)
     }
 
@@ -79,9 +82,10 @@ impl Path {
 
 /// The answer to a request for a path.
 #[derive(Clone, Debug)]
-pub(crate) enum PathState {
+pub enum PathState {
     /// The next hop is being asked.
     Pending,
+    /// It may be used.
     Ready(Path),
     /// There is none for now. Asking again later may give one.
     Failed(Error),
@@ -89,8 +93,8 @@ pub(crate) enum PathState {
 
 /// Why a path is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Demand {
-    /// IPoIB or the application deals with this peer.
+pub(crate) enum Demand {
+    /// A client deals with this peer.
     Wanted,
     /// A management datagram is to go there, perhaps only a refusal.
     Reply,
@@ -111,7 +115,7 @@ impl Entry {
     }
 }
 
-pub(super) struct Paths {
+pub(crate) struct Paths {
     pub id: PathsId,
     pub underlay: Underlay,
     pd: PdId,
@@ -124,7 +128,7 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub(super) fn new(underlay: Underlay, pd: PdId, gid: Gid, now: Instant) -> Self {
+    pub(crate) fn new(underlay: Underlay, pd: PdId, gid: Gid, now: Instant) -> Self {
         let (entries, lingering) = Default::default();
         Self {
             id: PathsId::unique(),
@@ -138,7 +142,7 @@ impl Paths {
         }
     }
 
-    pub(super) fn get(
+    pub(crate) fn get(
         &mut self,
         peer: IpAddr,
         demand: Demand,
@@ -191,7 +195,7 @@ impl Paths {
     }
 
     /// Does what is due, up to the next wanted peer that has become unreachable.
-    pub(super) fn tick(&mut self, device: &mut Device, now: Instant) -> Option<(IpAddr, Error)> {
+    pub(crate) fn tick(&mut self, device: &mut Device, now: Instant) -> Option<(IpAddr, Error)> {
         self.underlay.tick(now);
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_INTERVAL;
@@ -218,7 +222,7 @@ impl Paths {
     }
 
     /// The underlay neighbours of the peers that we deal with.
-    pub(super) fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
         self.underlay
             .neighbours()
             .filter(|neighbour| self.is_wanted(neighbour.peer))
@@ -274,9 +278,9 @@ fn unreachable(reason: bnxt_underlay::ResolveError) -> Error {
         ResolveError::Full { .. } => ErrorKind::Exhausted,
         ResolveError::NotAHost { .. } | ResolveError::NoRoute { .. } => ErrorKind::InvalidInput,
     };
-    Error::new(kind, reason.to_string())
+    Error::new(kind, reason)
 }
 
-pub(super) fn mac_text(mac: Mac) -> String {
+pub(crate) fn mac_text(mac: Mac) -> String {
     mac.map(|byte| format!("{byte:02x}")).join(":")
 }

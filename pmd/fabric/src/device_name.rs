@@ -1,4 +1,4 @@
-//! What `-d` and [`Nic::builder`](crate::Nic::builder) call a device.
+//! What `-d` and `Nic::builder` call a device.
 
 use std::fmt;
 use std::str::FromStr;

@@ -7,9 +7,7 @@ use bnxt_diag::control::{self, Server};
 use bnxt_diag::dump::FileWriter;
 use bnxt_diag::metrics::HttpServer;
 
-use crate::builder::ControlSocket;
-use crate::device_name::DeviceName;
-use crate::{Error, NicBuilder, Result, affinity};
+use crate::{ControlSocket, DeviceName, Error, Result, Settings, affinity};
 
 /// Each stops when it is dropped.
 pub(crate) struct Observers {
@@ -21,13 +19,9 @@ pub(crate) struct Observers {
 impl Observers {
     /// Comes before the device is touched: the socket's lock keeps a second instance out, and
     /// `pmd-ctl` can tell how far a hanging bring-up has come.
-    pub(crate) fn start(
-        settings: &NicBuilder,
-        device: &DeviceName,
-        hub: &Arc<Hub>,
-    ) -> Result<Self> {
+    pub(crate) fn start(settings: &Settings, hub: &Arc<Hub>) -> Result<Self> {
         let serve = |socket: &ControlSocket| {
-            let path = match (socket, device) {
+            let path = match (socket, &settings.device) {
                 (ControlSocket::At(path), _) => path.clone(),
                 (_, DeviceName::Pci(address)) => control::default_path(&address.to_string())?,
                 _ => control::default_path(&format!("sim-{}", settings.ip.addr()))?,

@@ -5,7 +5,8 @@ use bnxt_driver::QpFault;
 use bnxt_hsi::cqe::{STATUS_OK, receive_status, request_status};
 use bnxt_hsi::rcfw::responder_error;
 
-pub(super) fn of_send(vendor_status: u8) -> Status {
+/// The status of a send, read, write or atomic.
+pub fn of_send(vendor_status: u8) -> Status {
     use request_status::*;
     match vendor_status {
         STATUS_OK => Status::Success,
@@ -24,7 +25,8 @@ pub(super) fn of_send(vendor_status: u8) -> Status {
     }
 }
 
-pub(super) fn of_receive(vendor_status: u8) -> Status {
+/// The status of a receive.
+pub fn of_receive(vendor_status: u8) -> Status {
     use receive_status::*;
     match vendor_status {
         STATUS_OK => Status::Success,
@@ -40,7 +42,7 @@ pub(super) fn of_receive(vendor_status: u8) -> Status {
 }
 
 /// For a fault that no CQE reports: as a rule, one in a peer's one-sided request.
-pub(super) fn of_fault(fault: QpFault) -> Status {
+pub fn of_fault(fault: QpFault) -> Status {
     use responder_error::*;
     match fault.responder {
         RX_INVALID_RKEY..=TX_RANGE | INVALID_DUPLICATE_RKEY => Status::LocAccessErr,

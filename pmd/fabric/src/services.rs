@@ -1,32 +1,34 @@
-//! What IPoIB and verbs share on the control side.
+//! What the clients of the control thread share.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bnxt_diag::{DropReason, Hub, Probe};
-use bnxt_driver::{Device, Gid, PdId};
+use bnxt_diag::{Counter, DropReason, Hub, Probe};
+use bnxt_driver::{Device, Gid, Link, PdId};
 use bnxt_ibcm::{Manager, Mtu};
 use bnxt_underlay::Underlay;
 
-use super::management::Management;
-use super::paths::{Demand, Paths};
-use super::{Owner, PathState, PathsId, TURN_BUDGET};
-use crate::backend::Backend;
+use crate::condition::Condition;
 use crate::event::Events;
-use crate::{Error, Event, NicBuilder, Result};
+use crate::management::Management;
+use crate::paths::{Demand, Paths};
+use crate::{Backend, Error, ErrorKind, Event, PathState, PathsId, Result, Settings, TURN_BUDGET};
 
 /// The DSCP is the upper six bits of the traffic class.
 const DSCP_SHIFT: u8 = 2;
 
 /// The device, the way to each peer, and connection management.
-pub(crate) struct Services {
+pub struct Services {
+    /// The driver.
     pub device: Device,
-    /// The protection domain of every object.
+    /// The protection domain of QP1 and of every path, which clients may share.
     pub pd: PdId,
     /// Our underlay address.
     pub gid: Gid,
+    /// The connection manager.
     pub cm: Manager,
+    /// Where counters, dumps and status go.
     pub hub: Arc<Hub>,
     /// The control thread's counters.
     pub probe: Probe,
@@ -34,23 +36,24 @@ pub(crate) struct Services {
     pub now: Instant,
     /// Repeatable in tests, and otherwise different at each start.
     pub random: fastrand::Rng,
-    pub(super) paths: Paths,
+    pub(crate) paths: Paths,
     management: Management,
-    events: Events,
-    backend: Backend,
+    pub(crate) condition: Arc<Condition>,
+    pub(crate) backend: Backend,
 }
 
 impl Services {
-    pub(super) fn open(
+    pub(crate) fn open(
         mut device: Device,
-        settings: &NicBuilder,
+        settings: &Settings,
         backend: &Backend,
-        owner: &Owner,
+        hub: &Arc<Hub>,
+        events: &Events,
     ) -> Result<Self> {
         let now = backend.clock.now();
         let (mac, path_mtu) = (device.info().mac, device.info().path_mtu);
         let underlay = Underlay::new(settings.underlay(mac), now)
-            .map_err(|error| Error::invalid(error.to_string()))?;
+            .map_err(|error| Error::new(ErrorKind::InvalidInput, error))?;
         device.set_multicast(&underlay.multicast_macs())?;
         let gid = device.add_gid(settings.ip.addr())?;
         let pd = device.alloc_pd()?;
@@ -59,10 +62,7 @@ impl Services {
             .seed
             .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         let path_mtu = Mtu::at_most(path_mtu.into()).ok_or_else(|| {
-            Error::in_setting(
-                "mtu",
-                "no RoCE packet fits the Ethernet MTU; raise it".into(),
-            )
+            Error::in_setting("mtu", "no RoCE packet fits the Ethernet MTU; raise it")
         })?;
         let cm = Manager::new(bnxt_ibcm::Config {
             traffic_class: settings.dscp.unwrap_or(0) << DSCP_SHIFT,
@@ -77,42 +77,68 @@ impl Services {
             pd,
             gid,
             cm,
-            hub: Arc::clone(&owner.hub),
-            probe: owner.hub.control_probe(),
+            hub: Arc::clone(hub),
+            probe: hub.control_probe(),
             now,
             random,
-            events: owner.events.clone(),
+            condition: Arc::new(Condition::new(hub, events, settings.cores)),
             backend: backend.clone(),
         })
     }
 
     /// The way to `peer`. This never waits for the peer: ask again while it is pending.
-    pub(crate) fn path(&mut self, peer: IpAddr) -> PathState {
+    pub fn path(&mut self, peer: IpAddr) -> PathState {
         self.paths
             .get(peer, Demand::Wanted, &mut self.device, self.now)
     }
 
     /// The issuer of every [`path`](Self::path).
-    pub(crate) fn paths_id(&self) -> PathsId {
+    pub fn paths_id(&self) -> PathsId {
         self.paths.id
     }
 
-    pub(super) fn begin_turn(&mut self) -> bool {
+    /// Whether each of [`Settings::cores`] has begun to poll.
+    pub fn all_cores_started(&self) -> bool {
+        self.condition.all_cores_started()
+    }
+
+    /// Ends the use of the device, and tells its users and the operator why. Flush first.
+    pub fn lose_device(&self, reason: String) {
+        self.condition.lose_device(reason);
+    }
+
+    pub(crate) fn begin_turn(&mut self) -> bool {
         self.now = self.backend.clock.now();
         self.hub.heartbeat();
         self.backend.step_software_nic()
     }
 
-    pub(super) fn on_device_event(&mut self, event: &bnxt_driver::Event) {
-        self.management.qp.port.handle_event(event);
+    pub(crate) fn on_device_event(&mut self, event: bnxt_driver::Event) {
+        self.management.qp.port.handle_event(&event);
+        match event {
+            bnxt_driver::Event::Link(link) => self.on_link(link),
+            bnxt_driver::Event::Failed(failure) => {
+                let step = "running the device";
+                self.lose_device(bnxt_driver::Error::Failed { step, failure }.to_string());
+            }
+            _ => {}
+        }
     }
 
-    pub(super) fn link_came_up(&mut self) {
-        self.paths.underlay.link_up(self.now);
+    fn on_link(&mut self, link: Link) {
+        self.probe.add(Counter::LinkChanges, 1);
+        if link.up {
+            tracing::info!("the Ethernet link is up at {} Mb/s", link.speed);
+            self.paths.underlay.link_up(self.now);
+            self.condition.events.push(Event::LinkUp);
+        } else {
+            tracing::warn!("the Ethernet link is down; check the cable and the switch port");
+            self.condition.events.push(Event::LinkDown);
+        }
     }
 
     /// Takes in Ethernet frames and management datagrams, and runs the timers.
-    pub(super) fn receive(&mut self) -> bool {
+    pub(crate) fn receive(&mut self) -> bool {
         let mut busy = false;
         for _ in 0..TURN_BUDGET {
             let Some(frame) = self.device.receive_frame() else {
@@ -123,7 +149,9 @@ impl Services {
         }
         while let Some((peer, error)) = self.paths.tick(&mut self.device, self.now) {
             tracing::warn!("{error}");
-            self.events.push(Event::PeerUnreachable { peer, error });
+            self.condition
+                .events
+                .push(Event::PeerUnreachable(peer, error));
         }
         busy |= self.management.receive(&mut self.cm, &self.probe, self.now);
         self.cm.tick(self.now);
@@ -131,7 +159,7 @@ impl Services {
     }
 
     /// Sends what this turn has produced. Fails if QP1 has.
-    pub(super) fn transmit(&mut self) -> Result<bool> {
+    pub(crate) fn transmit(&mut self) -> Result<bool> {
         self.management.qp.check(&self.hub)?;
         let Self {
             management,
@@ -154,7 +182,7 @@ impl Services {
         Ok(busy)
     }
 
-    pub(super) fn close(mut self) -> Result<()> {
+    pub(crate) fn close(mut self) -> Result<()> {
         // What was sent last must leave before its queue goes.
         self.backend.step_software_nic();
         let management = self.management.close(&mut self.device);

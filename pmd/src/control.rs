@@ -1,0 +1,66 @@
+//! Starts the parts of a NIC on an open device: IPoIB's and verbs' control planes, and the ports.
+
+use bnxt_driver::Event;
+use bnxt_fabric::{Adapter, Client, Services, Session};
+
+use crate::cache::CoreMonitor;
+use crate::pools::PoolsMemory;
+use crate::stopper::Running;
+use crate::{NicBuilder, Port, Result, ipoib, verbs};
+
+/// Opens the device and starts its control thread.
+pub(crate) fn start(
+    adapter: &mut Adapter,
+    settings: &NicBuilder,
+    cache: Option<&CoreMonitor>,
+    running: &Running,
+) -> Result<(Session, Vec<Port>)> {
+    let mut session = adapter.open()?;
+    let control = session.handle().clone();
+    let mut data_paths = Vec::new().into_iter();
+    if let Some(link) = &settings.ipoib {
+        let (agent, idle) =
+            control.with_services(|services| ipoib::Agent::open(services, link, settings))??;
+        session.attach(agent);
+        data_paths = idle.into_iter();
+    }
+    session.attach(verbs::Agent::new(settings));
+    session.attach(SharedQueueWatch);
+
+    let dma = control.with_services(|services| services.device.dma().clone())?;
+    let port = |index| {
+        Ok(Port {
+            index,
+            cpu: settings.cpus.get(index).copied(),
+            pools: PoolsMemory::new(&dma, settings.pool_sizes())?,
+            ipoib: data_paths.next(),
+            cache: cache.cloned(),
+            control: control.clone(),
+            running: running.clone(),
+        })
+    };
+    let ports = (0..settings.core_count())
+        .map(port)
+        .collect::<Result<_>>()?;
+    session.start()?;
+    Ok((session, ports))
+}
+
+/// Gives the device up when a queue fails that all of a core's QPs or connections share.
+struct SharedQueueWatch;
+
+impl Client for SharedQueueWatch {
+    fn on_device_event(&mut self, services: &mut Services, event: &Event) {
+        match event {
+            Event::CqFailed { cq, fault } => services.lose_device(format!(
+                "completion queue {} has failed: {fault}. Open the device again",
+                cq.0
+            )),
+            Event::SrqFailed(srq) => services.lose_device(format!(
+                "shared receive queue {} has failed. Open the device again",
+                srq.0
+            )),
+            _ => {}
+        }
+    }
+}
