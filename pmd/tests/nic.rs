@@ -113,7 +113,7 @@ fn an_applications_own_error_is_not_hidden_by_a_closed_core() {
 }
 
 #[test]
-fn row_22_a_core_and_its_packets_may_outlive_the_nic() {
+fn a_core_and_its_packets_may_outlive_the_nic() {
     let link = Ipoib::new("198.51.100.1/24".parse().unwrap());
     let nic = unplugged().ipoib(link).large_buffers(8).open().unwrap();
     let card = pmd::internal::card(&nic).unwrap();
@@ -150,7 +150,7 @@ fn a_packet_never_shows_what_its_buffer_held() {
 }
 
 #[test]
-fn row_20_a_lost_device_is_an_event_and_can_be_reopened() {
+fn a_lost_device_is_an_event_and_can_be_reopened() {
     for chip in CHIPS {
         let mut net = Net::new(chip);
         let builder = net.builder(0);
@@ -182,7 +182,7 @@ fn row_20_a_lost_device_is_an_event_and_can_be_reopened() {
 }
 
 #[test]
-fn row_21_a_removed_card_cannot_be_reopened_but_closes() {
+fn a_removed_card_cannot_be_reopened_but_closes() {
     let mut net = Net::new(CHIPS[1]);
     let builder = net.builder(0);
     net.start(0, builder).card.inject(Fault::Removal);

@@ -51,7 +51,7 @@ fn the_goresctrl_fixture_is_summed() {
 }
 
 #[test]
-fn row_28_a_partial_reading_is_printed_marked_and_a_failure() {
+fn a_partial_reading_is_printed_marked_and_a_failure() {
     let tree = tree(&[
         ("mon_data/mon_L3_00/llc_occupancy", "2048"),
         ("mon_data/mon_L3_08/llc_occupancy", "Unavailable"),
@@ -87,7 +87,7 @@ fn intervals_add_the_bandwidth_that_the_cpu_counts() {
 }
 
 #[test]
-fn row_29_without_a_source_there_is_a_reason_and_no_figure() {
+fn without_a_source_there_is_a_reason_and_no_figure() {
     let tree = tree(&[]);
     let output = cmt(tree.path(), "--json");
     assert_eq!((output.status.code(), &*output.stdout), (Some(1), &[][..]));

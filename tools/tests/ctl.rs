@@ -114,7 +114,7 @@ fn status_neighbours_and_counters_describe_a_working_link() {
 }
 
 #[test]
-fn row_08_a_killed_peer_leaves_one_record_that_outlives_us() {
+fn a_killed_peer_leaves_one_record_that_outlives_us() {
     let pair = Pair::start("p5", "cm");
     pair.wait_for_connection();
     pair.peer.signal(Signal::SIGKILL);
@@ -207,7 +207,7 @@ fn a_peer_that_stops_cleanly_is_recorded_only_at_level_all() {
 }
 
 #[test]
-fn row_26_it_answers_while_firmware_hangs_and_clients_stall() {
+fn the_control_socket_answers_while_firmware_hangs_and_clients_stall() {
     let sandbox = Sandbox::new();
     let settings = "--ip 192.0.2.1/24 --ipoib 198.51.100.1/24 --control pmd.sock";
     let host = sandbox.start(PMD, &format!("-d sim:fault=hang,every=1 {settings}"));

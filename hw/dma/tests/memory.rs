@@ -31,7 +31,7 @@ fn released_memory_is_reused_zeroed_and_dropped_memory_is_not() {
 }
 
 #[test]
-fn row_s4_many_buffers_share_one_mapping() {
+fn many_buffers_share_one_mapping() {
     let space = space();
     space.reserve(8 * MIB, "test").unwrap();
     let buffers: Vec<_> = (0..2048)
@@ -46,7 +46,7 @@ fn row_s4_many_buffers_share_one_mapping() {
 }
 
 #[test]
-fn row_s5_addresses_stay_inside_the_reported_ranges() {
+fn addresses_stay_inside_the_reported_ranges() {
     let low = 0..=(1 << 32) + 3 * MIB as u64;
     let high = (1 << 38) + 5..=(1 << 38) + 5 * MIB as u64;
     let space = DmaSpace::new(Arc::new(NoDevice(vec![low, high])), Backing::Ordinary);
@@ -60,7 +60,7 @@ fn row_s5_addresses_stay_inside_the_reported_ranges() {
 }
 
 #[test]
-fn row_s6_missing_hugepages_name_the_node_and_the_command() {
+fn missing_hugepages_name_the_node_and_the_command() {
     let space = DmaSpace::new(
         Arc::new(NoDevice::default()),
         Backing::Huge { node: Some(63) },

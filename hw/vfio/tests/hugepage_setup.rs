@@ -135,7 +135,7 @@ fn pages_in_use_are_spared() {
 }
 
 #[test]
-fn row_s6_a_short_grant_fails() {
+fn a_short_grant_fails() {
     let machine = Machine::new();
     // This counter takes any number, and reads as none.
     let stuck = machine.path(&counter(2, SMALL, "nr"));

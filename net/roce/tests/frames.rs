@@ -66,7 +66,7 @@ proptest! {
     }
 
     #[test]
-    fn row_04_a_flipped_bit_never_reaches_the_transport(flow in flows(), header in headers(), payload in payloads(), at: prop::sample::Index, bit in 0..8) {
+    fn a_flipped_bit_never_reaches_the_transport(flow in flows(), header in headers(), payload in payloads(), at: prop::sample::Index, bit in 0..8) {
         let good = encode(&flow, &header, &payload);
         let mut bad = good.clone();
         *at.get_mut(&mut bad) ^= 1u8 << bit;
@@ -79,7 +79,7 @@ proptest! {
     }
 
     #[test]
-    fn row_04_a_frame_that_is_cut_short_is_refused(flow in flows(), header in headers(), payload in payloads(), cut: prop::sample::Index) {
+    fn a_frame_that_is_cut_short_is_refused(flow in flows(), header in headers(), payload in payloads(), cut: prop::sample::Index) {
         let frame = encode(&flow, &header, &[&[0; 4], &payload[..]].concat());
         prop_assert!(Packet::parse(&frame[..cut.index(frame.len())]).is_err());
     }
@@ -100,7 +100,7 @@ proptest! {
     }
 
     #[test]
-    fn row_04_a_datagram_needs_its_qkey_and_brings_its_ip_header(flow in flows(), qkey in 0..1u32 << 31) {
+    fn a_datagram_needs_its_qkey_and_brings_its_ip_header(flow in flows(), qkey in 0..1u32 << 31) {
         let endpoint = ud::Endpoint { qpn: 7, qkey, psn: Psn::default() };
         let header = |qkey| endpoint.header(&ud::Datagram { dest_qpn: 7, qkey, immediate: None, solicited: false });
         prop_assert!(endpoint.accepts(&header(qkey)) && endpoint.accepts(&header(1 << 31)) && !endpoint.accepts(&header(qkey ^ 1)));
@@ -111,7 +111,7 @@ proptest! {
     }
 
     #[test]
-    fn row_04_damage_is_named(flow in flows(), header in headers()) {
+    fn a_damaged_frame_is_refused_with_the_reason(flow in flows(), header in headers()) {
         let mut frame = encode(&flow, &header, b"data");
         *frame.last_mut().unwrap() ^= 1;
         prop_assert_eq!(Packet::parse(&frame).unwrap_err(), Malformed::Icrc);

@@ -257,7 +257,7 @@ fn a_new_mac_is_reported_whether_or_not_it_is_announced() {
 }
 
 #[test]
-fn row_s9_a_silent_next_hop_is_named_and_other_peers_carry_on() {
+fn a_silent_next_hop_is_named_and_other_peers_carry_on() {
     for family in FAMILIES {
         let (local, peer, next_hop) = (family.ip(1), family.far(), family.ip(9));
         let config = Config {
@@ -316,7 +316,7 @@ fn peers_without_a_route_are_refused_and_released_ones_forgotten() {
 }
 
 #[test]
-fn row_13_floods_and_scans_displace_no_active_entry() {
+fn floods_and_scans_displace_no_active_entry() {
     for family in FAMILIES {
         let mut net = pair(family);
         for host in 100..1100 {
@@ -356,7 +356,7 @@ fn row_13_floods_and_scans_displace_no_active_entry() {
 }
 
 #[test]
-fn row_16_after_link_up_we_announce_and_ask_again() {
+fn after_link_up_we_announce_and_ask_again() {
     for family in FAMILIES {
         let mut net = pair(family);
         net.hosts[0].link_up(net.now);

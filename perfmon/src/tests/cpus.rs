@@ -116,7 +116,7 @@ fn a_width_of_zero_or_beyond_the_register_gets_the_vendors_default() {
 }
 
 #[test]
-fn row_29_without_rdt_the_reason_is_given_and_no_register_is_touched() {
+fn without_rdt_the_reason_is_given_and_no_register_is_touched() {
     let intel = u32::from_le_bytes(*b"Genu");
     for (leaf, values, reason) in [
         ((0, 0), [0xd, intel, 0, 0], "no leaf 0xF"),

@@ -80,7 +80,7 @@ fn each_helper_runs_on_its_own_package_and_believes_no_zero() {
 
 #[test]
 #[ignore = "run by tools/lab/run cache"]
-fn row_28_a_package_that_goes_offline_is_named_and_comes_back() {
+fn a_package_that_goes_offline_is_named_and_comes_back() {
     let group = Monitor::open_on(guest(), &patient())
         .unwrap()
         .watch(&root())

@@ -79,7 +79,7 @@ fn eight_domains_of_30_ms_finish_together() {
 }
 
 #[test]
-fn row_27_a_stuck_helper_holds_a_read_until_the_deadline_and_no_longer() {
+fn a_stuck_helper_holds_a_read_until_the_deadline_and_no_longer() {
     // A loaded machine may need a few tries, and only a monitor's first read waits.
     eventually(|| {
         let machine = StandIn::new(SMALL);
@@ -98,7 +98,7 @@ fn row_27_a_stuck_helper_holds_a_read_until_the_deadline_and_no_longer() {
 }
 
 #[test]
-fn row_27_a_stuck_helper_is_named_and_recovers() {
+fn a_stuck_helper_is_named_and_recovers() {
     let machine = StandIn::new(SMALL);
     machine.set(0, 0, Occupancy, 3);
     machine.set(1, 0, Occupancy, 4);
@@ -144,7 +144,7 @@ fn row_27_a_stuck_helper_is_named_and_recovers() {
 }
 
 #[test]
-fn row_27_a_stuck_helper_does_not_block_the_end() {
+fn a_stuck_helper_does_not_block_the_end() {
     let machine = StandIn::new(SMALL);
     let monitor = machine.open(&Options::default()).unwrap();
     let release = jam(&machine);
@@ -157,7 +157,7 @@ fn row_27_a_stuck_helper_does_not_block_the_end() {
 }
 
 #[test]
-fn row_27_a_dead_helper_is_named() {
+fn a_dead_helper_is_named() {
     let machine = StandIn::new(SMALL);
     machine.after_read(|_, cpu| {
         if cpu == 4 {

@@ -73,7 +73,7 @@ fn tags_that_a_killed_monitor_left_are_restored() {
 }
 
 #[test]
-fn row_29_an_rmid_is_not_reused_while_dirty_in_any_domain() {
+fn an_rmid_is_not_reused_while_dirty_in_any_domain() {
     let machine = StandIn::new(Model {
         l3: [0, 1000, 2, 7],
         ..SMALL
@@ -110,7 +110,7 @@ fn rmids_above_ten_bits_are_selected_whole() {
 }
 
 #[test]
-fn row_28_a_domain_that_could_not_vouch_for_the_rmid_has_none() {
+fn a_domain_that_could_not_vouch_for_the_rmid_has_none() {
     let machine = StandIn::new(SMALL);
     let monitor = machine.open(&patient()).unwrap();
     machine.state().offline.extend(4..8);
@@ -121,7 +121,7 @@ fn row_28_a_domain_that_could_not_vouch_for_the_rmid_has_none() {
 }
 
 #[test]
-fn row_28_flags_are_errors_and_sums_say_that_they_are_partial() {
+fn flags_are_errors_and_sums_say_that_they_are_partial() {
     let machine = StandIn::new(Model { caches: 4, ..SMALL });
     for (cache, value) in [7, 1 << 63 | 7, 1 << 62 | 7, 3 << 62]
         .into_iter()
@@ -154,7 +154,7 @@ fn row_28_flags_are_errors_and_sums_say_that_they_are_partial() {
 }
 
 #[test]
-fn row_28_a_changed_selection_is_tried_again_and_never_believed() {
+fn a_changed_selection_is_tried_again_and_never_believed() {
     let machine = StandIn::new(SMALL);
     let once = AtomicBool::new(true);
     machine.set(0, 0, Occupancy, 1);
@@ -174,7 +174,7 @@ fn row_28_a_changed_selection_is_tried_again_and_never_believed() {
 }
 
 #[test]
-fn row_28_a_helper_outlives_its_cpus() {
+fn a_helper_outlives_its_cpus() {
     let machine = StandIn::new(SMALL);
     let group = machine.open(&patient()).unwrap().watch(&root()).unwrap();
     machine.state().offline.extend([0, 4, 5, 6, 7]);
@@ -184,7 +184,7 @@ fn row_28_a_helper_outlives_its_cpus() {
 }
 
 #[test]
-fn row_29_what_keeps_us_from_the_registers_is_named() {
+fn what_keeps_us_from_the_registers_is_named() {
     for (path, content, reason) in [
         (
             "/sys/kernel/security/lockdown",

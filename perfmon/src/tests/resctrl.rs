@@ -66,7 +66,7 @@ fn the_goresctrl_fixture_reads_as_its_files_say() {
 }
 
 #[test]
-fn row_28_words_junk_and_sparse_ids_are_told_apart() {
+fn words_junk_and_sparse_ids_are_told_apart() {
     let tree = tempfile::tempdir().unwrap();
     let domains = [
         ("00", "4096", Ok(4096)),
@@ -107,7 +107,7 @@ fn row_28_words_junk_and_sparse_ids_are_told_apart() {
 }
 
 #[test]
-fn row_27_a_file_whose_read_blocks_holds_up_only_its_domain() {
+fn a_file_whose_read_blocks_holds_up_only_its_domain() {
     let (_machine, tree) = mounted();
     let file = tree.join("mon_data/mon_L3_00/llc_occupancy");
     let pipe = tree.join("pipe");
@@ -137,7 +137,7 @@ fn row_27_a_file_whose_read_blocks_holds_up_only_its_domain() {
 }
 
 #[test]
-fn row_27_a_kernel_that_is_stuck_does_not_block_the_end() {
+fn a_kernel_that_is_stuck_does_not_block_the_end() {
     let (machine, tree) = mounted();
     let group = machine
         .open(&patient())
@@ -151,7 +151,7 @@ fn row_27_a_kernel_that_is_stuck_does_not_block_the_end() {
 }
 
 #[test]
-fn row_29_groups_of_threads_and_cpus_are_made_and_removed() {
+fn groups_of_threads_and_cpus_are_made_and_removed() {
     let (machine, tree) = mounted();
     let monitor = machine.open(&patient()).unwrap();
     assert_eq!(monitor.source(), Source::Resctrl);
@@ -202,7 +202,7 @@ fn members_keep_their_control_group_and_are_taken_from_no_other_monitor() {
 }
 
 #[test]
-fn row_29_only_our_own_leftovers_are_reclaimed() {
+fn only_our_own_leftovers_are_reclaimed() {
     let (machine, tree) = mounted();
     let [leftover, others @ ..] = ["bnxt-pmd-1-0", "web", "bnxt-pmd-notes", "bnxt-pmd-1-x"]
         .map(|name| tree.join("mon_groups").join(name));
@@ -232,7 +232,7 @@ fn row_29_only_our_own_leftovers_are_reclaimed() {
 }
 
 #[test]
-fn row_29_no_free_rmid_and_no_resctrl_are_named() {
+fn no_free_rmid_and_no_resctrl_are_named() {
     let (machine, tree) = mounted();
     let monitor = machine.open(&patient()).unwrap();
     for (errno, reason) in [

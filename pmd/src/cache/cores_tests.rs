@@ -8,7 +8,7 @@ use super::*;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[test]
-fn row_29_a_cores_occupancy_or_its_failure_reaches_stats_and_qp_records() {
+fn a_cores_occupancy_or_its_failure_reaches_stats_and_qp_records() {
     let tree = tempfile::tempdir().unwrap();
     let domain = tree.path().join("mon_data/mon_L3_00");
     fs::create_dir_all(&domain).unwrap();

@@ -22,7 +22,7 @@ fn carry(bench: &mut Bench, [a, b]: &mut [Device; 2], frame: &[u8]) -> Option<Ve
 }
 
 #[test]
-fn row_07_frames_of_every_size_arrive_while_the_rings_wrap() {
+fn frames_of_every_size_arrive_while_the_rings_wrap() {
     on_both_chips(|bench| {
         let mut devices = [0, 1].map(|card| {
             bench.open_with(
@@ -103,7 +103,7 @@ fn multicast_is_received_only_when_asked_for() {
 }
 
 #[test]
-fn row_16_a_link_flap_is_two_events() {
+fn a_link_flap_is_two_events() {
     on_both_chips(|bench| {
         let mut device = bench.open(0);
         let up = device.link();

@@ -43,7 +43,7 @@ fn host_with_qp(bench: &mut Bench) -> (Host, Endpoint) {
 }
 
 #[test]
-fn row_19_a_late_hwrm_reply_matches_no_newer_request() {
+fn a_late_hwrm_reply_matches_no_newer_request() {
     on_both_chips(|bench| {
         let mut device = bench.open(0);
         bench.cards[0].inject(Fault::LateAnswer(
@@ -76,7 +76,7 @@ fn row_19_a_late_hwrm_reply_matches_no_newer_request() {
 }
 
 #[test]
-fn row_19_hwrm_that_stays_silent_fails_the_device() {
+fn hwrm_that_stays_silent_fails_the_device() {
     on_both_chips(|bench| {
         let (mut host, end) = host_with_qp(bench);
         bench.cards[0].inject(Fault::HangOn(Which::Nth(0)));
@@ -95,7 +95,7 @@ fn row_19_hwrm_that_stays_silent_fails_the_device() {
 }
 
 #[test]
-fn row_19_a_roce_command_that_times_out_cuts_the_card_off_from_memory() {
+fn a_roce_command_that_times_out_cuts_the_card_off_from_memory() {
     on_both_chips(|bench| {
         let (mut host, end) = host_with_qp(bench);
         bench.cards[0].inject(Fault::LateAnswer(
@@ -125,7 +125,7 @@ fn row_19_a_roce_command_that_times_out_cuts_the_card_off_from_memory() {
 }
 
 #[test]
-fn row_19_closing_waits_for_a_hung_firmware_only_once() {
+fn closing_waits_for_a_hung_firmware_only_once() {
     on_both_chips(|bench| {
         for command in ["DESTROY_QP", "VNIC_FREE"] {
             let (host, _end) = host_with_qp(bench);
@@ -138,7 +138,7 @@ fn row_19_closing_waits_for_a_hung_firmware_only_once() {
 }
 
 #[test]
-fn row_20_a_dead_firmware_is_noticed_and_the_device_reopens() {
+fn a_dead_firmware_is_noticed_and_the_device_reopens() {
     on_both_chips(|bench| {
         for (fault, failure) in [
             (Fault::FatalError, Failure::Crashed),
@@ -154,7 +154,7 @@ fn row_20_a_dead_firmware_is_noticed_and_the_device_reopens() {
 }
 
 #[test]
-fn row_20_a_crash_ends_the_wait_for_a_command() {
+fn a_crash_ends_the_wait_for_a_command() {
     on_both_chips(|bench| {
         let (mut host, end) = host_with_qp(bench);
         bench.cards[0].inject(Fault::FatalError);
@@ -175,7 +175,7 @@ fn row_20_a_crash_ends_the_wait_for_a_command() {
 }
 
 #[test]
-fn row_20_an_announced_reset_gets_an_orderly_close() {
+fn an_announced_reset_gets_an_orderly_close() {
     on_both_chips(|bench| {
         let (mut host, _end) = host_with_qp(bench);
         bench.cards[0].inject(Fault::FirmwareReset);
@@ -190,7 +190,7 @@ fn row_20_an_announced_reset_gets_an_orderly_close() {
 }
 
 #[test]
-fn row_21_removal_ends_every_wait_and_the_device_closes() {
+fn removal_ends_every_wait_and_the_device_closes() {
     for in_a_command in [false, true] {
         on_both_chips(|bench| {
             let (mut host, end) = host_with_qp(bench);
@@ -222,7 +222,7 @@ fn row_21_removal_ends_every_wait_and_the_device_closes() {
 }
 
 #[test]
-fn row_22_writes_in_flight_stop_when_the_device_is_dropped_or_its_owner_killed() {
+fn writes_in_flight_stop_when_the_device_is_dropped_or_its_owner_killed() {
     const LEN: usize = 1 << 20;
     for killed in [false, true] {
         on_both_chips(|bench| {
@@ -278,7 +278,7 @@ const PAIRS: [(&str, &str); 8] = [
 ];
 
 #[test]
-fn row_23_a_refusal_at_any_step_unwinds_and_is_explained() {
+fn a_refusal_at_any_step_unwinds_and_is_explained() {
     const OPTIONAL: [&str; 7] = [
         "VER_GET",
         "ERROR_RECOVERY_QCFG",
@@ -333,7 +333,7 @@ fn row_23_a_refusal_at_any_step_unwinds_and_is_explained() {
 }
 
 #[test]
-fn row_23_a_refused_mapping_unwinds_and_is_explained() {
+fn a_refused_mapping_unwinds_and_is_explained() {
     on_both_chips(|bench| {
         let large = || Config {
             max_qps: 4096,
@@ -355,7 +355,7 @@ fn row_23_a_refused_mapping_unwinds_and_is_explained() {
 }
 
 #[test]
-fn row_23_an_object_that_is_half_made_is_destroyed() {
+fn an_object_that_is_half_made_is_destroyed() {
     on_both_chips(|bench| {
         let Host { mut device, pd, .. } = Host::new(bench.open(0), "192.0.2.1");
         bench.cards[0].inject(Fault::FailCommand("MODIFY_QP".into()));
@@ -393,7 +393,7 @@ fn row_23_an_object_that_is_half_made_is_destroyed() {
 }
 
 #[test]
-fn row_18_a_datagram_port_outlives_an_oversize_datagram_but_trusts_no_damaged_cqe() {
+fn a_datagram_port_outlives_an_oversize_datagram_but_trusts_no_damaged_cqe() {
     const STATUS_AT: usize = cqe::TYPE_TOGGLE_OFFSET + 1;
     let mut too_long = [0; cqe::SIZE];
     too_long[STATUS_AT] = cqe::receive_status::LOCAL_LENGTH;

@@ -24,7 +24,7 @@ fn assert_names<T>(
 }
 
 #[test]
-fn row_s10_settings_name_the_field_the_value_and_the_limit() {
+fn settings_name_the_field_the_value_and_the_limit() {
     on_both_chips(|bench| {
         let open = |config| bench.try_open(0, config);
         assert_names(
@@ -85,7 +85,7 @@ fn row_s10_settings_name_the_field_the_value_and_the_limit() {
 }
 
 #[test]
-fn row_s10_objects_name_the_field_the_value_and_the_limit() {
+fn objects_name_the_field_the_value_and_the_limit() {
     on_both_chips(|bench| {
         let [mut host, peer] = bench.hosts();
         let end = Endpoint::new(&mut host, ALL_ACCESS, 4, 16);

@@ -219,7 +219,7 @@ fn remote_access_needs_the_leave_of_both_region_and_qp() {
 }
 
 #[test]
-fn row_08_a_dead_peer_is_an_event_in_words() {
+fn a_dead_peer_is_an_event_in_words() {
     on_both_chips(|bench| {
         let mut hosts = bench.hosts();
         let [mut end, _] = Endpoint::pair(&mut hosts, ALL_ACCESS, 4, 16);
@@ -263,7 +263,7 @@ fn the_event_of_a_destroyed_qp_is_not_blamed_on_its_successor() {
 }
 
 #[test]
-fn row_17_a_cq_overrun_is_an_event() {
+fn a_cq_overrun_is_an_event() {
     on_both_chips(|bench| {
         let mut hosts = bench.hosts();
         let [mut end, _peer] = Endpoint::pair(&mut hosts, ALL_ACCESS, 4, 16);
@@ -284,7 +284,7 @@ fn row_17_a_cq_overrun_is_an_event() {
 }
 
 #[test]
-fn row_07_commands_outlast_the_cookie_and_the_producer() {
+fn commands_outlast_the_cookie_and_the_producer() {
     // The channel is the same on both chips, and this takes a while.
     let bench = &mut Bench::new(Chip::P7);
     let [mut host, peer] = bench.hosts();

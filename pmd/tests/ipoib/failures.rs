@@ -39,7 +39,7 @@ fn live_qps(net: &Net, host: usize) -> usize {
 }
 
 #[test]
-fn row_08_a_dead_peer_leaves_one_record_and_others_carry_on() {
+fn a_dead_peer_leaves_one_record_and_others_carry_on() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Connected, 2);
         (1..=2).for_each(|host| carries(&mut net, 0, (host, v4(host)), 10, 8));
@@ -71,7 +71,7 @@ fn row_08_a_dead_peer_leaves_one_record_and_others_carry_on() {
 }
 
 #[test]
-fn row_08_a_host_that_only_receives_notices_too() {
+fn a_host_that_only_receives_notices_too() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Connected, 1);
         carries(&mut net, 1, (0, v4(0)), 10, 8);
@@ -116,7 +116,7 @@ fn what_was_sent_before_a_close_still_leaves() {
 }
 
 #[test]
-fn row_09_traffic_resumes_after_a_restart_whoever_lists_whom() {
+fn traffic_resumes_after_a_restart_whoever_lists_whom() {
     for ((chip, mode), victim) in chips_and_modes().flat_map(|case| [(case, 0), (case, 1)]) {
         let (mut net, survivor) = (star(chip, mode, 1), 1 - victim);
         // The same QPNs and Ethernet address at once, then others after a pause.
@@ -151,7 +151,7 @@ fn row_09_traffic_resumes_after_a_restart_whoever_lists_whom() {
 }
 
 #[test]
-fn row_09_an_address_that_moves_to_another_host_is_learned_again() {
+fn an_address_that_moves_to_another_host_is_learned_again() {
     let mut net = star("p7", Mode::Datagram, 1);
     carries(&mut net, 0, (1, v4(1)), 1, 8);
     net.kill(1);
@@ -161,7 +161,7 @@ fn row_09_an_address_that_moves_to_another_host_is_learned_again() {
 }
 
 #[test]
-fn row_10_each_cm_message_may_be_lost_or_repeated() {
+fn each_cm_message_may_be_lost_or_repeated() {
     type Which = fn(&Message) -> bool;
     let kinds: [Which; 5] = [
         |message| matches!(message, Message::Req(_)),
@@ -205,7 +205,7 @@ fn row_10_each_cm_message_may_be_lost_or_repeated() {
 }
 
 #[test]
-fn row_11_crossing_requests_end_in_one_connection_and_lose_nothing() {
+fn crossing_requests_end_in_one_connection_and_lose_nothing() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Connected, 1);
         let idle_qps = live_qps(&net, 0);
@@ -252,7 +252,7 @@ fn row_11_crossing_requests_end_in_one_connection_and_lose_nothing() {
 }
 
 #[test]
-fn row_16_traffic_resumes_after_a_link_flap() {
+fn traffic_resumes_after_a_link_flap() {
     for (chip, mode) in chips_and_modes() {
         let mut net = star(chip, mode, 1);
         carries(&mut net, 0, (1, v4(1)), 10, 8);
@@ -276,7 +276,7 @@ fn row_16_traffic_resumes_after_a_link_flap() {
 }
 
 #[test]
-fn row_01_a_connection_delivers_in_order_over_a_bad_wire() {
+fn a_connection_delivers_in_order_over_a_bad_wire() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Connected, 1);
         let faults = Faults {
@@ -314,7 +314,7 @@ fn a_failed_datagram_qp_is_replaced() {
 }
 
 #[test]
-fn row_20_the_link_comes_back_when_the_device_is_reopened() {
+fn the_link_comes_back_when_the_device_is_reopened() {
     for (chip, mode) in chips_and_modes() {
         let mut net = star(chip, mode, 1);
         carries(&mut net, 0, (1, v4(1)), 3, 8);
@@ -328,7 +328,7 @@ fn row_20_the_link_comes_back_when_the_device_is_reopened() {
 }
 
 #[test]
-fn row_s9_an_underlay_address_that_does_not_answer_is_named() {
+fn an_underlay_address_that_does_not_answer_is_named() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Connected, 0);
         start(

@@ -7,7 +7,7 @@ use super::spy::Spy;
 use super::*;
 
 #[test]
-fn row_12_beyond_the_connection_cap_peers_get_datagrams() {
+fn beyond_the_connection_cap_peers_get_datagrams() {
     for chip in CHIPS {
         let mut net = Net::new(chip);
         start(&mut net, 0, link(0, Mode::Connected).max_connections(1));
@@ -30,7 +30,7 @@ fn row_12_beyond_the_connection_cap_peers_get_datagrams() {
 }
 
 #[test]
-fn row_13_a_scan_of_absent_hosts_is_bounded_and_counted() {
+fn a_scan_of_absent_hosts_is_bounded_and_counted() {
     for (chip, mode) in CHIPS.into_iter().zip(MODES) {
         let mut net = star(chip, mode, 1);
         carries(&mut net, 0, (1, v4(1)), 1, 8);
@@ -63,7 +63,7 @@ fn row_13_a_scan_of_absent_hosts_is_bounded_and_counted() {
 }
 
 #[test]
-fn row_13_one_absent_host_holds_its_sender_up_only_briefly() {
+fn one_absent_host_holds_its_sender_up_only_briefly() {
     let mut net = star("p5", Mode::Datagram, 1);
     let mut flow = Flow::new(v4(9), 1000, 8);
     let mut offer_for = |net: &mut Net, limit| {
@@ -79,7 +79,7 @@ fn row_13_one_absent_host_holds_its_sender_up_only_briefly() {
 }
 
 #[test]
-fn row_13_a_flood_of_solicitations_spares_the_neighbours_in_use() {
+fn a_flood_of_solicitations_spares_the_neighbours_in_use() {
     let mut net = star("p7", Mode::Datagram, 1);
     let spy = Spy::on(&net[1].card);
     carries(&mut net, 1, (0, v4(0)), 1, 8);
@@ -111,7 +111,7 @@ fn row_13_a_flood_of_solicitations_spares_the_neighbours_in_use() {
 }
 
 #[test]
-fn row_24_a_slow_reader_slows_many_senders_and_loses_nothing() {
+fn a_slow_reader_slows_many_senders_and_loses_nothing() {
     const SENDERS: usize = 4;
     const EACH: u32 = 30;
     for chip in CHIPS {
@@ -145,7 +145,7 @@ fn row_24_a_slow_reader_slows_many_senders_and_loses_nothing() {
 }
 
 #[test]
-fn row_24_datagrams_that_find_no_buffer_are_counted_by_the_card() {
+fn datagrams_that_find_no_buffer_are_counted_by_the_card() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Datagram, 1);
         let mut flow = Flow::new(v4(0), 2000, 8);
@@ -162,7 +162,7 @@ fn row_24_datagrams_that_find_no_buffer_are_counted_by_the_card() {
 }
 
 #[test]
-fn row_24_arp_and_cm_go_on_while_the_application_holds_every_buffer() {
+fn arp_and_cm_go_on_while_the_application_holds_every_buffer() {
     for chip in CHIPS {
         let mut net = star(chip, Mode::Connected, 1);
         let mut hoard = Vec::new();
@@ -191,7 +191,7 @@ fn row_24_arp_and_cm_go_on_while_the_application_holds_every_buffer() {
 }
 
 #[test]
-fn row_24_two_hosts_that_send_all_they_can_do_not_block_each_other() {
+fn two_hosts_that_send_all_they_can_do_not_block_each_other() {
     let mut net = star("p7", Mode::Connected, 1);
     let (mut flows, mut arrived) = ([1, 0].map(|to| Flow::new(v4(to), 100, 9000)), [0, 0]);
     assert!(net.run_until(seconds(5), |net| {

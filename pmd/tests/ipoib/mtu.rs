@@ -53,7 +53,7 @@ fn assert_fragmented(net: &mut Net, to: IpAddr, len: usize, mtu: usize) {
 }
 
 #[test]
-fn row_14_datagrams_keep_to_the_smaller_mtu() {
+fn datagrams_keep_to_the_smaller_mtu() {
     for (chip, mode) in chips_and_modes() {
         let mut net = unequal(chip, [mode, Mode::Datagram], 1500);
         assert_eq!(net[1].core().mtu(), 1020);
@@ -69,7 +69,7 @@ fn row_14_datagrams_keep_to_the_smaller_mtu() {
 }
 
 #[test]
-fn row_14_ipv6_is_told_the_smaller_mtu() {
+fn ipv6_is_told_the_smaller_mtu() {
     let mut net = unequal("p7", [Mode::Datagram; 2], 2200);
     assert_eq!(mtu_reported(&mut net, v6(1), 3000), 2044);
     assert_eq!(
@@ -79,7 +79,7 @@ fn row_14_ipv6_is_told_the_smaller_mtu() {
 }
 
 #[test]
-fn row_14_a_connection_uses_the_smaller_path_mtu_and_broadcasts_are_cut() {
+fn a_connection_uses_the_smaller_path_mtu_and_broadcasts_are_cut() {
     for (chip, first) in CHIPS.into_iter().zip([0, 1]) {
         let mut net = unequal(chip, [Mode::Connected; 2], 1500);
         carries(&mut net, first, (1 - first, v4(1 - first)), 2, 65520 - 28);
@@ -89,7 +89,7 @@ fn row_14_a_connection_uses_the_smaller_path_mtu_and_broadcasts_are_cut() {
 }
 
 #[test]
-fn row_14_an_mtu_too_small_for_ipv6_is_reported() {
+fn an_mtu_too_small_for_ipv6_is_reported() {
     let builder = Net::new("p5")
         .builder(0)
         .mtu(1500)

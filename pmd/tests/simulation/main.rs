@@ -26,7 +26,7 @@ fn seeds() -> Range<u32> {
 }
 
 #[test]
-fn row_30_networks_survive_random_faults() {
+fn networks_survive_random_faults() {
     let fails = |&seed: &u32| {
         let run = panic::catch_unwind(|| World::new(seed).run());
         match &run {
@@ -39,7 +39,7 @@ fn row_30_networks_survive_random_faults() {
     assert!(
         failed.is_empty(),
         "seeds {failed:?} failed; repeat one with \
-         `PMD_SEEDS={} cargo test -p bnxt-pmd --test simulation row_30 -- --nocapture`",
+         `PMD_SEEDS={} cargo test -p bnxt-pmd --test simulation networks_survive -- --nocapture`",
         failed[0]
     );
 }

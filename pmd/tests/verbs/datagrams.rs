@@ -86,7 +86,7 @@ fn datagrams_name_their_sender_over_ipv6() {
 }
 
 #[test]
-fn row_s9_a_host_that_does_not_answer_fails_resolving_and_connecting() {
+fn a_host_that_does_not_answer_fails_resolving_and_connecting() {
     on_both_chips(|pair| {
         let qp = pair.core(A).create_qp(QpOptions::reliable()).unwrap();
         let mut peer = pair.core(A).endpoint(qp).unwrap();

@@ -10,7 +10,7 @@ use crate::pair::{A, B, on_both_chips};
 const FLUSHED: Option<Status> = Some(Status::FLUSHED);
 
 #[test]
-fn row_08_a_dead_peer_gives_one_error_then_flushes_and_one_dump() {
+fn a_dead_peer_gives_one_error_then_flushes_and_one_dump() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable());
         let peer = pair.core(B).endpoint(b).unwrap();
@@ -89,7 +89,7 @@ fn the_request_that_failed_is_blamed_and_those_before_it_succeed() {
 }
 
 #[test]
-fn row_05_a_receiver_that_is_never_ready_fails_the_sender_at_its_limit() {
+fn a_receiver_that_is_never_ready_fails_the_sender_at_its_limit() {
     on_both_chips(|pair| {
         let [a, _] = pair.connect(QpOptions::reliable().rnr_retries(2));
         pair.post(A, a, Request::send(), b"x");
@@ -145,7 +145,7 @@ fn flushed_buffers_are_held_until_firmware_has_stopped_the_qp() {
 }
 
 #[test]
-fn row_17_a_cq_overrun_fails_its_qps_and_frees_their_buffers() {
+fn a_cq_overrun_fails_its_qps_and_frees_their_buffers() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(8).unwrap();
         let options = QpOptions::reliable;
@@ -177,7 +177,7 @@ fn row_17_a_cq_overrun_fails_its_qps_and_frees_their_buffers() {
 }
 
 #[test]
-fn row_20_and_row_21_a_lost_device_flushes_its_work_and_keeps_the_dump() {
+fn a_lost_device_flushes_its_work_and_keeps_the_dump() {
     for fault in [Fault::FatalError, Fault::Removal] {
         on_both_chips(|pair| {
             let [a, _] = pair.connect(QpOptions::reliable());
@@ -214,7 +214,7 @@ fn row_20_and_row_21_a_lost_device_flushes_its_work_and_keeps_the_dump() {
 }
 
 #[test]
-fn row_22_a_core_that_goes_with_receives_posted_stops_its_qps_first() {
+fn a_core_that_goes_with_receives_posted_stops_its_qps_first() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable());
         pair.fill(B, b, 4, 64);

@@ -14,7 +14,7 @@ fn refused(pair: &Pair, host: usize) -> u64 {
 }
 
 #[test]
-fn row_18_a_cqe_that_names_no_live_qp_is_counted_and_harms_none() {
+fn a_cqe_that_names_no_live_qp_is_counted_and_harms_none() {
     on_both_chips(|pair| {
         let [_, gone] = pair.connect(QpOptions::reliable());
         pair.core(B).close_qp(gone).unwrap();
@@ -39,7 +39,7 @@ fn row_18_a_cqe_that_names_no_live_qp_is_counted_and_harms_none() {
 }
 
 #[test]
-fn row_18_a_wild_index_or_length_fails_its_qp_and_delivers_nothing() {
+fn a_wild_index_or_length_fails_its_qp_and_delivers_nothing() {
     on_both_chips(|pair| {
         for (host, damage) in [
             (B, CqeDamage::Index),
@@ -75,7 +75,7 @@ fn flipped_bytes() -> impl Strategy<Value = CqeDamage> {
 }
 
 #[test]
-fn row_18_whatever_a_cqe_holds_each_request_ends_once_and_every_buffer_returns() {
+fn whatever_a_cqe_holds_each_request_ends_once_and_every_buffer_returns() {
     const REQUESTS: u64 = 3;
     on_both_chips(|pair| {
         let pair = RefCell::new(pair);

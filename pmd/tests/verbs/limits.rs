@@ -6,7 +6,7 @@ use pmd::verbs::{Access, QpOptions, Remote, Request};
 use crate::pair::{A, B, on_both_chips, on_both_chips_with};
 
 #[test]
-fn row_s10_a_size_above_a_limit_names_the_field_the_value_and_the_limit() {
+fn a_size_above_a_limit_names_the_field_the_value_and_the_limit() {
     on_both_chips(|pair| {
         let inline_limit = if pair.chip == "p5" { "96" } else { "208" };
         let options = QpOptions::reliable;

@@ -117,7 +117,7 @@ fn closing_either_end_closes_the_other_without_an_error() {
 }
 
 #[test]
-fn row_14_ipv6_hosts_with_different_mtus_use_the_smaller() {
+fn ipv6_hosts_with_different_mtus_use_the_smaller() {
     for small in [A, B] {
         let settings = |net: &mut Net, host| {
             let ip = format!("2001:db8::{}/64", host + 1).parse().unwrap();
@@ -156,7 +156,7 @@ fn a_refusal_says_why() {
 }
 
 #[test]
-fn row_s9_an_absent_host_is_named() {
+fn an_absent_host_is_named() {
     on_both_chips(|pair| {
         pair.ask((underlay(9), PORT).into(), &[]);
         let message = pair.refused(A).0.to_string();
@@ -170,7 +170,7 @@ fn row_s9_an_absent_host_is_named() {
 }
 
 #[test]
-fn row_10_the_first_of_each_message_may_be_lost() {
+fn the_first_of_each_message_may_be_lost() {
     on_both_chips(|pair| {
         for host in [A, B] {
             let mut seen = Vec::new();
@@ -195,7 +195,7 @@ fn row_10_the_first_of_each_message_may_be_lost() {
 }
 
 #[test]
-fn row_09_a_restarted_client_displaces_its_stale_connection() {
+fn a_restarted_client_displaces_its_stale_connection() {
     on_both_chips(|pair| {
         pair.core(B).listen(PORT).unwrap();
         pair.establish(server());

@@ -144,7 +144,7 @@ fn slices_are_posted_together_or_not_at_all() {
 
 /// Mixed sizes make variable WQEs straddle the ring's end; every ring and table laps twice or more.
 #[test]
-fn row_07_full_rings_wrap_without_reusing_an_entry() {
+fn full_rings_wrap_without_reusing_an_entry() {
     const DEPTH: usize = 7;
     on_both_chips_with(
         |net, host| net.builder(host).work_requests(32),
@@ -181,7 +181,7 @@ fn row_07_full_rings_wrap_without_reusing_an_entry() {
 }
 
 #[test]
-fn row_01_lost_packets_are_resent_from_the_tables_that_we_fill() {
+fn lost_packets_are_resent_from_the_tables_that_we_fill() {
     on_both_chips_with(
         |net, host| {
             net.builder_at(

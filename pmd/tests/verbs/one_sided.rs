@@ -85,7 +85,7 @@ fn atomics_return_the_old_value() {
 }
 
 #[test]
-fn row_15_a_write_needs_the_right_on_both_region_and_connection_and_must_fit() {
+fn a_write_needs_the_right_on_both_region_and_connection_and_must_fit() {
     on_both_chips(|pair| {
         let open = QpOptions::reliable().remote_access(Access::WRITE);
         for (options, access, offset) in [

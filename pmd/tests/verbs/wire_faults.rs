@@ -58,7 +58,7 @@ fn counters(pair: &Pair, host: usize) -> RdmaCounters {
 }
 
 #[test]
-fn row_02_a_late_packet_causes_one_nak_and_no_disorder() {
+fn a_late_packet_causes_one_nak_and_no_disorder() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable());
         tap(pair, A, |number, _| {
@@ -82,7 +82,7 @@ fn row_02_a_late_packet_causes_one_nak_and_no_disorder() {
 }
 
 #[test]
-fn row_03_duplicates_use_no_buffer_and_stray_acks_complete_nothing() {
+fn duplicates_use_no_buffer_and_stray_acks_complete_nothing() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable());
         tap(pair, A, |_, _| Verdict::Duplicate);
@@ -119,7 +119,7 @@ fn row_03_duplicates_use_no_buffer_and_stray_acks_complete_nothing() {
 }
 
 #[test]
-fn row_04_and_row_05_bad_or_unexpected_datagrams_are_counted_and_harm_nothing() {
+fn bad_or_unexpected_datagrams_are_counted_and_harm_nothing() {
     on_both_chips(|pair| {
         let [a, b] = [A, B].map(|host| {
             pair.core(host)
@@ -175,7 +175,7 @@ fn row_04_and_row_05_bad_or_unexpected_datagrams_are_counted_and_harm_nothing() 
 }
 
 #[test]
-fn row_05_a_sender_with_endless_rnr_retries_waits_for_a_buffer() {
+fn a_sender_with_endless_rnr_retries_waits_for_a_buffer() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable().rnr_retries(7));
         pair.post(A, a, Request::send(), b"patient");
@@ -187,7 +187,7 @@ fn row_05_a_sender_with_endless_rnr_retries_waits_for_a_buffer() {
 }
 
 #[test]
-fn row_06_the_psn_wraps_inside_a_message_under_loss() {
+fn the_psn_wraps_inside_a_message_under_loss() {
     const PSNS: u32 = 1 << 24;
     const NEAR: u32 = PSNS / 1024;
     on_both_chips(|pair| {
@@ -237,7 +237,7 @@ fn row_06_the_psn_wraps_inside_a_message_under_loss() {
 }
 
 #[test]
-fn row_15_an_oversize_send_fails_both_ends_and_stays_in_its_buffer() {
+fn an_oversize_send_fails_both_ends_and_stays_in_its_buffer() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable().mtu(MTU));
         let region = pair.core(B).register(1000, Access::NONE).unwrap();
@@ -256,7 +256,7 @@ fn row_15_an_oversize_send_fails_both_ends_and_stays_in_its_buffer() {
 }
 
 #[test]
-fn row_15_opcodes_out_of_order_get_a_nak_and_close_the_connection() {
+fn opcodes_out_of_order_get_a_nak_and_close_the_connection() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable().mtu(MTU));
         tap(pair, A, |_, frame| {

@@ -18,7 +18,7 @@ fn events(rings: &Rings) -> Vec<(u16, u32)> {
 }
 
 #[test]
-fn row_23_the_chosen_command_or_mapping_fails_once() {
+fn the_chosen_command_or_mapping_fails_once() {
     let bench = Bench::new("");
     bench.card.inject(Fault::FailCommand(Which::Nth(1)));
     bench.card.inject(Fault::FailCommand("FUNC_RESET".into()));
@@ -36,7 +36,7 @@ fn row_23_the_chosen_command_or_mapping_fails_once() {
 }
 
 #[test]
-fn row_19_a_late_answer_comes_on_time() {
+fn a_late_answer_comes_on_time() {
     on_both_chips(|mut bench| {
         bench
             .card
@@ -50,7 +50,7 @@ fn row_19_a_late_answer_comes_on_time() {
 }
 
 #[test]
-fn row_19_a_hang_stops_the_heartbeat_until_a_reset() {
+fn a_hang_stops_the_heartbeat_until_a_reset() {
     on_both_chips(|mut bench| {
         bench.register();
         let heartbeat = bench
@@ -74,7 +74,7 @@ fn row_19_a_hang_stops_the_heartbeat_until_a_reset() {
 }
 
 #[test]
-fn row_20_a_fatal_error_is_announced_and_lasts() {
+fn a_fatal_error_is_announced_and_lasts() {
     on_both_chips(|mut bench| {
         let rings = bench.bring_up();
         let health = bench.call(ErrorRecoveryQcfgRequest::default());
@@ -93,7 +93,7 @@ fn row_20_a_fatal_error_is_announced_and_lasts() {
 }
 
 #[test]
-fn row_20_a_firmware_reset_ends_by_itself() {
+fn a_firmware_reset_ends_by_itself() {
     on_both_chips(|mut bench| {
         let rings = bench.bring_up();
         let health = bench.call(ErrorRecoveryQcfgRequest::default());
@@ -117,7 +117,7 @@ fn row_20_a_firmware_reset_ends_by_itself() {
 }
 
 #[test]
-fn row_21_a_removed_card_reads_as_ones_for_good() {
+fn a_removed_card_reads_as_ones_for_good() {
     on_both_chips(|mut bench| {
         bench.card.inject(Fault::Removal);
         let mut vendor = [0; 2];
@@ -130,7 +130,7 @@ fn row_21_a_removed_card_reads_as_ones_for_good() {
 }
 
 #[test]
-fn row_16_a_flap_raises_two_events() {
+fn a_flap_raises_two_events() {
     on_both_chips(|mut bench| {
         let rings = bench.bring_up();
         bench

@@ -61,7 +61,7 @@ fn a_driver_that_forgets_bus_mastering_gets_no_answer() {
 }
 
 #[test]
-fn row_22_clearing_bus_master_stops_what_was_under_way() {
+fn clearing_bus_master_stops_what_was_under_way() {
     let mut bench = Bench::new("");
     bench.submit(VerGetRequest::CODE, Bench::greeting().as_bytes());
     bench.function.set_bus_master(false).unwrap();
@@ -71,7 +71,7 @@ fn row_22_clearing_bus_master_stops_what_was_under_way() {
 }
 
 #[test]
-fn row_22_the_next_owner_does_not_inherit_mappings() {
+fn the_next_owner_does_not_inherit_mappings() {
     let bench = Bench::new("");
     let mut successor = bench.card.function();
     successor.set_bus_master(true).unwrap();

@@ -117,7 +117,7 @@ fn page_lists_take_the_lowest_level_that_holds_them() {
 }
 
 #[test]
-fn row_07_the_epoch_flips_at_each_wrap_and_indices_count_wqes_modulo_the_size() {
+fn the_epoch_flips_at_each_wrap_and_indices_count_wqes_modulo_the_size() {
     for (mode, units_per_wqe) in MODES.into_iter().zip([1, 3]) {
         let (mut ring, (mut ringer, doorbells)) = (send_ring(mode, 2), ringer());
         ring.set_id(9);
@@ -178,7 +178,7 @@ fn pacing_looks_rarely_when_calm_and_waits_with_a_bound_when_congested() {
 
 proptest::proptest! {
     #[test]
-    fn row_18_a_table_answers_only_to_the_handle_of_a_tenant_that_is_fit(size in 1..9_u32, flip: u64, bit in 0..64) {
+    fn a_table_answers_only_to_the_handle_of_a_tenant_that_is_fit(size in 1..9_u32, flip: u64, bit in 0..64) {
         let mut table = HandleTable::<u8, 2>::new(size);
         let handle = handle_for(size - 1, 5);
         let others = [handle ^ (1_u64 << bit), handle ^ flip.max(1), 0, handle_for(1, 0), u64::MAX];

@@ -32,7 +32,7 @@ fn info() -> Vec<u8> {
 }
 
 #[test]
-fn row_s5_the_ranges_are_found_behind_another_capability() {
+fn the_ranges_are_found_behind_another_capability() {
     let expected = vec![0..=0xfedf_ffff, 0xfef0_0000..=(1 << 39) - 1];
     assert_eq!(ranges_in(&info()), Some(expected));
 }

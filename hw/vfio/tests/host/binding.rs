@@ -83,7 +83,7 @@ fn an_interface_in_another_namespace_is_refused() {
 }
 
 #[test]
-fn row_s7_a_module_that_cannot_load_leaves_the_card_with_its_driver() {
+fn a_module_that_cannot_load_leaves_the_card_with_its_driver() {
     let machine = on_kernel_driver();
     machine.remove("sys/bus/pci/drivers/vfio-pci");
     let problem = machine.host.bind(&machine.card(), false).unwrap_err();
@@ -108,7 +108,7 @@ fn binding_or_unbinding_twice_changes_nothing() {
 }
 
 #[test]
-fn row_s2_a_card_in_use_is_not_unbound() {
+fn a_card_in_use_is_not_unbound() {
     let machine = Machine::new();
     machine.add_holder();
     assert_says(

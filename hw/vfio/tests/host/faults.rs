@@ -29,7 +29,7 @@ fn every_fault_is_reported_at_once() {
 }
 
 #[test]
-fn row_s1_a_kernel_driver_in_the_group_is_named_and_left_alone() {
+fn a_kernel_driver_in_the_group_is_named_and_left_alone() {
     let machine = Machine::new();
     machine.add_function("0000:3a:00.0", "8086:2030", Some("pcieport"), Some(GROUP));
     machine.add_function("0000:3b:00.2", "14e4:1750", None, Some(GROUP));
@@ -56,7 +56,7 @@ fn row_s1_a_kernel_driver_in_the_group_is_named_and_left_alone() {
 }
 
 #[test]
-fn row_s2_the_holder_is_named() {
+fn the_holder_is_named() {
     let machine = Machine::new();
     let busy = Error::from_raw_os_error(libc::EBUSY);
     let explain = || {
@@ -83,7 +83,7 @@ fn a_running_card_needs_no_more_hugepages() {
 }
 
 #[test]
-fn row_s3_memlock_gives_both_figures_and_both_settings() {
+fn memlock_gives_both_figures_and_both_settings() {
     let machine = Machine::new();
     machine.set_memlock("4194304");
     let problem = machine.failure("memlock");
@@ -121,7 +121,7 @@ fn row_s3_memlock_gives_both_figures_and_both_settings() {
 }
 
 #[test]
-fn row_s4_running_out_of_mappings_names_the_limit() {
+fn running_out_of_mappings_names_the_limit() {
     let machine = Machine::new();
     let full = Error::from_raw_os_error(libc::ENOSPC);
     let problem = machine.host.explain_map_failure(NEEDED, &full);
@@ -135,7 +135,7 @@ fn row_s4_running_out_of_mappings_names_the_limit() {
 }
 
 #[test]
-fn row_s5_the_address_width_and_reserved_windows_are_reported() {
+fn the_address_width_and_reserved_windows_are_reported() {
     let machine = Machine::new();
     let regions = "sys/kernel/iommu_groups/17/reserved_regions";
     machine.write(
@@ -154,7 +154,7 @@ fn row_s5_the_address_width_and_reserved_windows_are_reported() {
 }
 
 #[test]
-fn row_s6_hugepages_on_the_wrong_node_do_not_count() {
+fn hugepages_on_the_wrong_node_do_not_count() {
     let machine = Machine::new();
     machine.set_hugepages([512, 8]);
     let expected = [
@@ -173,7 +173,7 @@ fn row_s6_hugepages_on_the_wrong_node_do_not_count() {
 }
 
 #[test]
-fn row_s6_the_command_leaves_room_for_pages_in_use() {
+fn the_command_leaves_room_for_pages_in_use() {
     let machine = Machine::new();
     let pools = "sys/devices/system/node/node1/hugepages";
     machine.write(&format!("{pools}/hugepages-2048kB/free_hugepages"), "0\n");
@@ -190,7 +190,7 @@ fn row_s6_the_command_leaves_room_for_pages_in_use() {
 }
 
 #[test]
-fn row_s7_an_iommu_that_is_off_is_traced_to_firmware_or_kernel() {
+fn an_iommu_that_is_off_is_traced_to_firmware_or_kernel() {
     let machine = Machine::new();
     machine.add_function(CARD, "14e4:1760", Some("bnxt_en"), None);
     assert_says(
@@ -204,14 +204,14 @@ fn row_s7_an_iommu_that_is_off_is_traced_to_firmware_or_kernel() {
 }
 
 #[test]
-fn row_s7_no_iommu_mode_is_not_an_iommu() {
+fn no_iommu_mode_is_not_an_iommu() {
     let machine = Machine::new();
     machine.write("sys/kernel/iommu_groups/17/name", "vfio-noiommu\n");
     assert_says(&machine.obstacle("iommu"), &["IOMMU is off"]);
 }
 
 #[test]
-fn row_s7_a_missing_module_differs_from_an_unbound_card() {
+fn a_missing_module_differs_from_an_unbound_card() {
     let machine = Machine::new();
     machine.give_to_kernel();
     let expected = [
@@ -227,7 +227,7 @@ fn row_s7_a_missing_module_differs_from_an_unbound_card() {
 }
 
 #[test]
-fn row_s7_a_group_node_out_of_reach_is_named() {
+fn a_group_node_out_of_reach_is_named() {
     let machine = Machine::new();
     let denied = Error::from_raw_os_error(libc::EACCES);
     let problem = machine
@@ -243,7 +243,7 @@ fn row_s7_a_group_node_out_of_reach_is_named() {
 }
 
 #[test]
-fn row_s8_an_unsupported_function_is_told_for_what_it_is() {
+fn an_unsupported_function_is_told_for_what_it_is() {
     let machine = Machine::new();
     for (ids, what) in [
         ("15b3:1750", "another vendor's"),

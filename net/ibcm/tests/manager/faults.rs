@@ -68,7 +68,7 @@ fn inject(net: &mut Network, from: usize, message: Message) {
 }
 
 #[test]
-fn row_09_a_restarted_peer_that_reuses_its_qpn_ends_the_stale_connection() {
+fn a_restarted_peer_that_reuses_its_qpn_ends_the_stale_connection() {
     // The survivor sees the old QPN in a REQ, then in a REP.
     for (restarted, survivor) in [(0, 1), (1, 0)] {
         let mut net = connected();
@@ -91,7 +91,7 @@ fn row_09_a_restarted_peer_that_reuses_its_qpn_ends_the_stale_connection() {
 }
 
 #[test]
-fn row_09_a_restarted_peer_with_a_new_qpn_connects_at_once() {
+fn a_restarted_peer_with_a_new_qpn_connects_at_once() {
     let mut net = connected();
     let old = *net.hosts[1].qps.keys().next().unwrap();
     restart(&mut net, 0);
@@ -105,7 +105,7 @@ fn row_09_a_restarted_peer_with_a_new_qpn_connects_at_once() {
 }
 
 #[test]
-fn row_10_lost_messages_are_repeated_and_make_no_second_qp() {
+fn lost_messages_are_repeated_and_make_no_second_qp() {
     for kind in [REQ, REP, RTU, DREQ, DREP] {
         let mut net = Network::new(2);
         lose(&mut net, kind, 3);
@@ -121,7 +121,7 @@ fn row_10_lost_messages_are_repeated_and_make_no_second_qp() {
 }
 
 #[test]
-fn row_10_repeated_and_late_messages_make_no_second_qp() {
+fn repeated_and_late_messages_make_no_second_qp() {
     let mut net = Network::new(2);
     net.copies = Box::new(|_| 3);
     let id = net.connect(0, 1);
@@ -141,7 +141,7 @@ fn row_10_repeated_and_late_messages_make_no_second_qp() {
 }
 
 #[test]
-fn row_10_retries_are_bounded_and_leak_nothing() {
+fn retries_are_bounded_and_leak_nothing() {
     for (kind, waiter) in [(REQ, 0), (RTU, 1)] {
         let mut net = Network::new(2);
         lose(&mut net, kind, usize::MAX);
@@ -161,7 +161,7 @@ fn row_10_retries_are_bounded_and_leak_nothing() {
 }
 
 #[test]
-fn row_10_the_first_packet_stands_in_for_a_lost_rtu() {
+fn the_first_packet_stands_in_for_a_lost_rtu() {
     let mut net = Network::new(2);
     lose(&mut net, RTU, usize::MAX);
     net.connect(0, 1);
@@ -174,7 +174,7 @@ fn row_10_the_first_packet_stands_in_for_a_lost_rtu() {
 }
 
 #[test]
-fn row_10_crossing_dreqs_end_both_sides() {
+fn crossing_dreqs_end_both_sides() {
     let mut net = connected();
     for host in 0..2 {
         net.close(host, *net.hosts[host].qps.keys().next().unwrap());
@@ -184,7 +184,7 @@ fn row_10_crossing_dreqs_end_both_sides() {
 }
 
 #[test]
-fn row_12_bad_requests_are_rejected_with_their_reason() {
+fn bad_requests_are_rejected_with_their_reason() {
     let sound = || request(9, 1);
     for (req, reason) in [
         (
@@ -217,7 +217,7 @@ fn row_12_bad_requests_are_rejected_with_their_reason() {
 }
 
 #[test]
-fn row_12_a_flood_from_one_host_leaves_room_for_the_others() {
+fn a_flood_from_one_host_leaves_room_for_the_others() {
     let mut net = connected();
     for number in 1..=2000 {
         inject(&mut net, 9, Message::Req(request(9, number)));
@@ -234,7 +234,7 @@ fn row_12_a_flood_from_one_host_leaves_room_for_the_others() {
 }
 
 #[test]
-fn row_12_a_flood_from_many_hosts_leaves_room_for_our_own_requests() {
+fn a_flood_from_many_hosts_leaves_room_for_our_own_requests() {
     let mut net = connected();
     for number in 1..=2000 {
         let from = 9 + number as usize % 200;
@@ -254,7 +254,7 @@ fn row_12_a_flood_from_many_hosts_leaves_room_for_our_own_requests() {
 }
 
 #[test]
-fn row_12_the_connection_cap_holds() {
+fn the_connection_cap_holds() {
     let mut net = Network::new(2);
     net.hosts[1] = Host::new(Config {
         max_connections: 4,
@@ -272,7 +272,7 @@ fn row_12_the_connection_cap_holds() {
 }
 
 #[test]
-fn row_14_ends_with_different_mtus_use_the_smaller() {
+fn ends_with_different_mtus_use_the_smaller() {
     for small in 0..2 {
         let mut net = Network::new(2);
         net.hosts[small] = Host::new(Config {

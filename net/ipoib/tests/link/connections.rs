@@ -75,7 +75,7 @@ fn connected(mut pair: Pair) -> (Pair, [ConnectionId; 2]) {
 }
 
 #[test]
-fn row_14_one_connection_serves_both_ends_with_the_smaller_mtu() {
+fn one_connection_serves_both_ends_with_the_smaller_mtu() {
     let (mut pair, ids) = connected(Pair::of(
         config(1),
         Config {
@@ -91,7 +91,7 @@ fn row_14_one_connection_serves_both_ends_with_the_smaller_mtu() {
 }
 
 #[test]
-fn row_11_of_crossing_requests_the_larger_address_wins() {
+fn of_crossing_requests_the_larger_address_wins() {
     let Pair {
         mut a, mut b, now, ..
     } = Pair::new();
@@ -112,7 +112,7 @@ fn row_11_of_crossing_requests_the_larger_address_wins() {
 }
 
 #[test]
-fn row_10_a_late_request_does_not_cost_the_working_connection() {
+fn a_late_request_does_not_cost_the_working_connection() {
     let Pair {
         mut a, mut b, now, ..
     } = Pair::new();
@@ -151,7 +151,7 @@ fn failed_attempts_back_off() {
 }
 
 #[test]
-fn row_08_a_silent_peers_connection_is_put_to_the_test() {
+fn a_silent_peers_connection_is_put_to_the_test() {
     let (mut pair, [id, _]) = connected(Pair::new());
     pair.run(20.0);
     assert!(!pair.a.actions.contains(&Action::Keepalive(id)));
@@ -161,7 +161,7 @@ fn row_08_a_silent_peers_connection_is_put_to_the_test() {
 }
 
 #[test]
-fn row_12_bad_requests_and_those_above_the_cap_are_refused() {
+fn bad_requests_and_those_above_the_cap_are_refused() {
     let Pair {
         mut a, mut b, now, ..
     } = Pair::of(

@@ -73,7 +73,7 @@ fn a_second_owner_of_our_address_is_reported() {
 }
 
 #[test]
-fn row_13_a_flood_and_a_scan_spare_the_entries_in_use() {
+fn a_flood_and_a_scan_spare_the_entries_in_use() {
     let mut pair = Pair::new();
     pair.a.link.resolve(0, ip(2), pair.now);
     pair.exchange();

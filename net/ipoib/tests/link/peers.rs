@@ -55,7 +55,7 @@ fn lanes_send_to_their_number_modulo_the_peers() {
 }
 
 #[test]
-fn row_09_a_restart_with_the_same_qpns_is_noticed_whoever_lists_whom() {
+fn a_restart_with_the_same_qpns_is_noticed_whoever_lists_whom() {
     let found = |host| Action::Found {
         host: gid(host),
         restarted: true,

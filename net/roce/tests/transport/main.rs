@@ -62,7 +62,7 @@ fn messages_are_cut_at_the_mtu_and_an_empty_one_takes_a_psn() {
 }
 
 #[test]
-fn row_01_lost_data_and_acks_are_made_good() {
+fn lost_data_and_acks_are_made_good() {
     for (seed, loss) in [(1, 0.001), (2, 0.01), (3, 0.1)] {
         let mut link = Link::new(config());
         (0..600).for_each(|index| link.send(index * 37 % 3000));
@@ -73,7 +73,7 @@ fn row_01_lost_data_and_acks_are_made_good() {
 }
 
 #[test]
-fn row_01_a_lost_last_packet_or_ack_is_recovered_by_the_timer() {
+fn a_lost_last_packet_or_ack_is_recovered_by_the_timer() {
     for opcode in [Opcode::SEND_LAST, Opcode::ACKNOWLEDGE] {
         let mut link = Link::new(config());
         let start = link.now;
@@ -85,7 +85,7 @@ fn row_01_a_lost_last_packet_or_ack_is_recovered_by_the_timer() {
 }
 
 #[test]
-fn row_01_after_a_loss_the_timer_starts_early_and_costs_no_retry() {
+fn after_a_loss_the_timer_starts_early_and_costs_no_retry() {
     let mut link = Link::new(config());
     link.send(2 * MTU);
     link.run(&mut lose_once(Opcode::SEND_FIRST, 100));
@@ -103,7 +103,7 @@ fn row_01_after_a_loss_the_timer_starts_early_and_costs_no_retry() {
 }
 
 #[test]
-fn row_08_a_silent_peer_exhausts_the_retries() {
+fn a_silent_peer_exhausts_the_retries() {
     let mut link = Link::new(config());
     let start = link.now;
     link.send(1);
@@ -116,7 +116,7 @@ fn row_08_a_silent_peer_exhausts_the_retries() {
 }
 
 #[test]
-fn row_02_a_gap_gets_one_nak_and_is_resent_from_there() {
+fn a_gap_gets_one_nak_and_is_resent_from_there() {
     let mut link = Link::new(config());
     (0..6).for_each(|_| link.send(1));
     let mut frames = link.requests();
@@ -141,7 +141,7 @@ fn row_02_a_gap_gets_one_nak_and_is_resent_from_there() {
 }
 
 #[test]
-fn row_03_a_duplicate_is_acknowledged_and_takes_no_buffer() {
+fn a_duplicate_is_acknowledged_and_takes_no_buffer() {
     let mut link = Link::new(config());
     link.host.buffers = 2;
     link.send(5);
@@ -162,7 +162,7 @@ fn row_03_a_duplicate_is_acknowledged_and_takes_no_buffer() {
 }
 
 #[test]
-fn row_03_old_and_future_acknowledgements_are_ignored() {
+fn old_and_future_acknowledgements_are_ignored() {
     let mut link = Link::new(config());
     link.send(1);
     let frame = link.requests().remove(0);
@@ -191,7 +191,7 @@ fn row_03_old_and_future_acknowledgements_are_ignored() {
 }
 
 #[test]
-fn row_05_rnr_retries_wait_their_time_and_end_at_the_limit() {
+fn rnr_retries_wait_their_time_and_end_at_the_limit() {
     let mut link = Link::new(RequesterConfig {
         rnr_retries: 3,
         ..config()
@@ -206,7 +206,7 @@ fn row_05_rnr_retries_wait_their_time_and_end_at_the_limit() {
 }
 
 #[test]
-fn row_05_seven_rnr_retries_are_endless() {
+fn seven_rnr_retries_are_endless() {
     let mut link = Link::new(config());
     link.host.buffers = 0;
     link.send(1);
@@ -221,7 +221,7 @@ fn row_05_seven_rnr_retries_are_endless() {
 }
 
 #[test]
-fn row_06_the_psn_wraps_inside_a_message_under_loss() {
+fn the_psn_wraps_inside_a_message_under_loss() {
     for seed in 0..50 {
         let mut link = Link::new(RequesterConfig {
             first_psn: Psn::new(0xff_ffff - seed as u32),
@@ -234,7 +234,7 @@ fn row_06_the_psn_wraps_inside_a_message_under_loss() {
 }
 
 #[test]
-fn row_15_bad_requests_are_refused_and_write_nothing() {
+fn bad_requests_are_refused_and_write_nothing() {
     let send = Operation::Send { immediate: None };
     let denied = |access, denial| (Fault::Denied(access, denial), Nak::RemoteAccess);
     for (operation, remote, (fault, nak)) in [
@@ -285,7 +285,7 @@ fn row_15_bad_requests_are_refused_and_write_nothing() {
 }
 
 #[test]
-fn row_15_opcodes_out_of_order_and_wrong_lengths_are_refused() {
+fn opcodes_out_of_order_and_wrong_lengths_are_refused() {
     let full = MTU as usize;
     for (packets, fault) in [
         (&[(Opcode::SEND_MIDDLE, full)][..], Fault::OpcodeOrder),

@@ -115,7 +115,7 @@ fn version_1_requests_keep_their_answers() {
 }
 
 #[test]
-fn row_25_a_storm_of_errors_during_reads_tears_and_loses_nothing() {
+fn a_storm_of_errors_during_reads_tears_and_loses_nothing() {
     let instance = Instance::start();
     let record = |qpn: u32| {
         let queue = QueueRecord {
@@ -161,7 +161,7 @@ fn row_25_a_storm_of_errors_during_reads_tears_and_loses_nothing() {
 }
 
 #[test]
-fn row_26_junk_and_huge_lines_get_one_error_and_are_dropped() {
+fn junk_and_huge_lines_get_one_error_and_are_dropped() {
     let instance = Instance::start();
     let cases: [(&[u8], &str); 5] = [
         (b"\xff\x00junk\n", "not a request"),
@@ -191,7 +191,7 @@ fn row_26_junk_and_huge_lines_get_one_error_and_are_dropped() {
 }
 
 #[test]
-fn row_26_two_hundred_stalled_clients_do_not_keep_the_owner_out() {
+fn two_hundred_stalled_clients_do_not_keep_the_owner_out() {
     let instance = Instance::start();
     instance
         .hub
@@ -220,7 +220,7 @@ fn row_26_two_hundred_stalled_clients_do_not_keep_the_owner_out() {
 }
 
 #[test]
-fn row_26_a_flood_of_garbage_does_not_keep_the_owner_out() {
+fn a_flood_of_garbage_does_not_keep_the_owner_out() {
     let instance = Instance::start();
     let done = AtomicBool::new(false);
     let answers = thread::scope(|scope| {
@@ -240,7 +240,7 @@ fn row_26_a_flood_of_garbage_does_not_keep_the_owner_out() {
 }
 
 #[test]
-fn row_26_a_silent_client_is_dropped_and_ours_reconnects() {
+fn a_silent_client_is_dropped_and_ours_reconnects() {
     let instance = Instance::with(server::is_owner_or_root, Duration::from_millis(200));
     let mut client = instance.client();
     assert_eq!(instance.raw(b"{").read(&mut [0]).unwrap_or(0), 0);
@@ -248,7 +248,7 @@ fn row_26_a_silent_client_is_dropped_and_ours_reconnects() {
 }
 
 #[test]
-fn row_26_another_user_is_turned_away() {
+fn another_user_is_turned_away() {
     assert!(!server::is_owner_or_root(
         (Uid::effective().as_raw() + 1).into()
     ));
@@ -371,7 +371,7 @@ fn plausible_request() -> impl Strategy<Value = Vec<u8>> {
 
 proptest! {
     #[test]
-    fn row_26_any_request_gets_one_line_of_json(
+    fn any_request_gets_one_line_of_json(
         requests in prop::collection::vec(prop_oneof![any::<Vec<u8>>(), plausible_request()], 1..6),
     ) {
         let mut session = Session::new(Hub::new());

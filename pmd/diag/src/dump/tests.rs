@@ -129,7 +129,7 @@ fn a_torn_last_record_is_skipped_and_the_next_run_carries_on() {
 }
 
 #[test]
-fn row_25_the_file_stays_bounded_and_counts_what_it_loses() {
+fn the_file_stays_bounded_and_counts_what_it_loses() {
     const LIMIT: usize = 64 << 10;
     let directory = TempDir::new().unwrap();
     let (hub, mut next) = (Hub::new(), 0);

@@ -6,7 +6,7 @@ checks() {
   check "pmd: runs without RDT, shows no figure and writes no register" pmd_runs_unaffected
   check "perfmon: the MSR device reads and writes each CPU's registers" unit_test the_msr_device
   check "perfmon: each helper runs on its own package" unit_test each_helper_runs
-  check "perfmon: a package that goes offline is named, and comes back" unit_test row_28_a_package
+  check "perfmon: a package that goes offline is named, and comes back" unit_test a_package_that_goes_offline
 }
 
 cmt_says_why() {

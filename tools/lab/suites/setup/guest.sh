@@ -205,19 +205,19 @@ checks() {
   check "ping: the cards start on bnxt_en, and work" kernel_pings
   check "pmd-ctl: devices lists the card" lists_devices
   check "pmd-ctl: doctor finds every problem at once" doctor_finds_all
-  check "pmd: S7: vfio-pci is not loaded" both_say 'bound to bnxt_en, not to vfio-pci, which is not loaded'
+  check "pmd: vfio-pci is not loaded" both_say 'bound to bnxt_en, not to vfio-pci, which is not loaded'
   check "pmd-ctl: bind refuses an interface with a route" refuses_routed_interface
   check "pmd-ctl: bind asks for root" needs_root
   check "pmd-ctl: bind takes an interface name, and --force" binds_by_name
-  check "pmd: S7: no access to the group; doctor's command runs" lacks_access
-  check "pmd: S6: no hugepages; doctor's command runs" lacks_hugepages
-  check "pmd: S3: memlock is 4 MiB" lacks_memlock
+  check "pmd: no access to the group; doctor's command runs" lacks_access
+  check "pmd: no hugepages; doctor's command runs" lacks_hugepages
+  check "pmd: memlock is 4 MiB" lacks_memlock
   check "pmd-ctl: doctor passes after the README's steps" doctor_passes
   check "pmd-ctl: doctor --probe gets its loopback packet" probes
   check "pmd: starts as an ordinary user, and finds the card" starts_as_user
   check "systemctl: the service binds its card and reports ready" starts_service
   check "ping: traffic flows" carries_traffic
-  check "pmd: S2: a second process is told the first's pid; traffic flows" names_holder
+  check "pmd: a second process is told the first's pid; traffic flows" names_holder
   check "pmd: restarts after kill -9 in mid-traffic; traffic flows" survives_kill
   check "systemctl: the watchdog is fed" feeds_watchdog
   check "systemctl: the service restarts after kill -9; traffic flows" restarts_service

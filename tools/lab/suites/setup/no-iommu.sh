@@ -7,7 +7,7 @@ is_told() {
 }
 
 checks() {
-  check "pmd-ctl: S7: doctor says that the IOMMU is off" is_told pmd-ctl doctor
-  check "pmd-ctl: S7: bind says the same" is_told pmd-ctl bind "${CARDS[0]}"
-  check "pmd: S7: says the same" is_told pmd -d "${CARDS[0]}" --ip 192.0.2.1/24 --ipoib 198.51.100.1/24
+  check "pmd-ctl: doctor says that the IOMMU is off" is_told pmd-ctl doctor
+  check "pmd-ctl: bind says the same" is_told pmd-ctl bind "${CARDS[0]}"
+  check "pmd: says the same" is_told pmd -d "${CARDS[0]}" --ip 192.0.2.1/24 --ipoib 198.51.100.1/24
 }

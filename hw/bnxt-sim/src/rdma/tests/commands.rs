@@ -61,7 +61,7 @@ fn what_is_not_modelled_is_refused_without_blame() {
 }
 
 #[test]
-fn row_07_the_command_index_and_the_reply_ring_wrap() {
+fn the_command_index_and_the_reply_ring_wrap() {
     let mut node = single(Chip::P5);
     let mut longest = vec![0; 15 * SLOT_SIZE];
     (longest[0], longest[1]) = (opcode::QUERY_VERSION, 15);

@@ -140,7 +140,7 @@ fn one_entry_covers_the_signalled_sends_and_no_later_one() {
 }
 
 #[test]
-fn row_17_an_overrun_is_reported_and_fails_the_qps_of_that_cq() {
+fn an_overrun_is_reported_and_fails_the_qps_of_that_cq() {
     for (chip, is_injected) in CHIPS.into_iter().zip([false, true]) {
         let mut stream = Stream::new(chip);
         let bystander = QueuePair::datagram(&mut stream.b);

@@ -123,7 +123,7 @@ fn an_unmapped_buffer_is_a_violation_and_sends_nothing() {
 }
 
 #[test]
-fn row_07_a_doorbell_that_is_stale_overfills_or_strays_is_refused() {
+fn a_doorbell_that_is_stale_overfills_or_strays_is_refused() {
     let mut node = single(Chip::P5);
     let qp = QueuePair::datagram(&mut node);
     let at = |index, epoch| Position { index, epoch };

@@ -85,7 +85,7 @@ fn a_card_reaches_its_own_address_without_a_wire() {
 }
 
 #[test]
-fn row_01_row_02_row_03_row_06_row_07_a_stream_survives_a_bad_wire_and_every_wrap() {
+fn a_stream_survives_a_bad_wire_and_every_wrap() {
     for chip in CHIPS {
         let [mut a, mut b] = pair(chip);
         let [mut from, mut to] = QueuePair::connected(&mut a, &mut b, None);
@@ -251,7 +251,7 @@ fn a_window_opens_part_of_a_region() {
 }
 
 #[test]
-fn row_04_bad_datagrams_are_dropped_and_change_nothing() {
+fn bad_datagrams_are_dropped_and_change_nothing() {
     let [mut a, mut b] = pair(CHIPS[0]);
     let (mut from, mut to) = (QueuePair::datagram(&mut a), QueuePair::datagram(&mut b));
     let (ah, buffer) = (a.run(a.ah_command(b.gid, b.host.mac)), b.page());
@@ -323,7 +323,7 @@ fn row_04_bad_datagrams_are_dropped_and_change_nothing() {
 }
 
 #[test]
-fn row_05_with_no_buffer_a_datagram_is_dropped_and_a_message_fails_at_the_limit() {
+fn with_no_buffer_a_datagram_is_dropped_and_a_message_fails_at_the_limit() {
     for chip in CHIPS {
         let [mut a, mut b] = pair(chip);
         let (mut from, to) = (QueuePair::datagram(&mut a), QueuePair::datagram(&mut b));
@@ -348,7 +348,7 @@ fn row_05_with_no_buffer_a_datagram_is_dropped_and_a_message_fails_at_the_limit(
 }
 
 #[test]
-fn row_08_a_dead_peer_fails_one_request_and_reports_once() {
+fn a_dead_peer_fails_one_request_and_reports_once() {
     for chip in CHIPS {
         let [mut a, mut b] = pair(chip);
         let [mut from, _] = QueuePair::connected(&mut a, &mut b, None);
@@ -370,7 +370,7 @@ fn row_08_a_dead_peer_fails_one_request_and_reports_once() {
 }
 
 #[test]
-fn row_15_an_oversize_send_fails_both_ends_and_stays_in_its_buffer() {
+fn an_oversize_send_fails_both_ends_and_stays_in_its_buffer() {
     for chip in CHIPS {
         let [mut a, mut b] = pair(chip);
         let mut srq = Receives::shared(&mut b);
@@ -399,7 +399,7 @@ fn row_15_an_oversize_send_fails_both_ends_and_stays_in_its_buffer() {
 }
 
 #[test]
-fn row_15_a_write_needs_the_key_its_right_and_its_range() {
+fn a_write_needs_the_key_its_right_and_its_range() {
     use responder_error::{RX_INVALID_RKEY, RX_NO_PERMISSION, RX_RANGE};
     for (key_change, rights, length, reason) in [
         (1, ALL_RIGHTS, 8, RX_INVALID_RKEY),
