@@ -79,6 +79,8 @@ catalogue! {
         BadCompletion "bad_completion" "The device wrote a completion that matches no work request.",
         LinkDown "link_down" "The link or the device was down.",
         BadMad "bad_mad" "A management datagram was malformed or unexpected.",
-        Tun "tun" "The TUN interface did not take it.",
+        Tun "tun" "The TUN interface did not take it: it was down or gone.",
+        TunQueueFull "tun_queue_full" "The TUN interface's queue was full: programs sent faster than pmd read.",
+        SocketFull "socket_full" "The queue of the application's UDP socket was full.",
     }
 }

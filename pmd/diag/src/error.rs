@@ -39,15 +39,15 @@ pub enum Error {
     },
     #[error("`{0}` is not an address for metrics; give a port, such as 9464, or ADDRESS:PORT")]
     BadAddress(String),
-    #[error("no running instance was found in {}; start pmd, or name its socket with --control", list(.0, " or "))]
+    #[error("no running instance was found in {}; start pmd, or name its socket with --control", list(.0))]
     NoInstance(Vec<PathBuf>),
-    #[error("several instances are running; choose one:\n  --control {}", list(.0, "\n  --control "))]
+    #[error("several instances are running; choose one:{}", choices(.0))]
     SeveralInstances(Vec<PathBuf>),
     #[error("the instance refused the request: {0}")]
     Refused(String),
     #[error("the answer from {} makes no sense ({reason}); is it a pmd control socket?", path.display())]
     BadAnswer { path: PathBuf, reason: String },
-    #[error("{} is not a QP dump file; move it away, or choose another --state-dir", .0.display())]
+    #[error("{} is not a QP dump file, or its first line is damaged; move it away, or choose another --state-dir", .0.display())]
     NotADump(PathBuf),
     #[error("{} has format version {found}, and this program reads up to {known}; use a newer one", path.display())]
     NewerDump {
@@ -57,12 +57,30 @@ pub enum Error {
     },
 }
 
-fn list(paths: &[PathBuf], separator: &str) -> String {
+fn list(paths: &[PathBuf]) -> String {
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-    names.join(separator)
+    names.join(" or ")
+}
+
+/// A line for each socket, to be pasted into a shell.
+fn choices(sockets: &[PathBuf]) -> String {
+    let line = |path: &PathBuf| {
+        format!(
+            "\n  --control {}",
+            shell_words::quote(&path.to_string_lossy())
+        )
+    };
+    sockets.iter().map(line).collect()
 }
 
 impl Error {
+    /// Whether a disk is full or read-only, which is no mistake in the settings.
+    pub fn is_disk_fault(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        matches!(self, Self::File { reason, .. }
+            if matches!(reason.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem))
+    }
+
     /// For `map_err` on an operation that names a file.
     pub(crate) fn file(
         step: &'static str,

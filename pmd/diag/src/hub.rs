@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
+use crate::control::Handlers;
 use crate::dump::{self, Dump, MAX_QUEUE_BYTES, Record};
 use crate::ping::Mailbox;
 use crate::probe::Slot;
@@ -22,6 +23,9 @@ pub struct Hub {
     heartbeat_ms: AtomicU64,
     pub(crate) trace_overruns: AtomicU64,
     pub(crate) capture_taken: AtomicBool,
+    kernel_socket_drops: AtomicU64,
+    /// What carries out the control requests that change the instance.
+    pub handlers: Handlers,
     probes: Mutex<Probes>,
     facts: Mutex<Facts>,
     dumps: Mutex<dump::Ring>,
@@ -49,6 +53,8 @@ impl Probes {
 #[derive(Default)]
 struct Facts {
     status: Status,
+    /// By subject.
+    warnings: BTreeMap<String, String>,
     neighbours: BTreeMap<Layer, Vec<Neighbour>>,
     device: BTreeMap<String, u64>,
     /// By core.
@@ -68,6 +74,8 @@ impl Hub {
             heartbeat_ms: AtomicU64::new(0),
             trace_overruns: AtomicU64::new(0),
             capture_taken: AtomicBool::new(false),
+            kernel_socket_drops: AtomicU64::new(0),
+            handlers: Handlers::default(),
             probes: Mutex::new(Probes {
                 slots: Vec::new(),
                 classes: TraceClasses::ERRORS,
@@ -147,13 +155,32 @@ impl Hub {
     pub fn status(&self) -> Status {
         let uptime = self.started.elapsed();
         let heartbeat_ms = self.heartbeat_ms.load(Relaxed);
+        let facts = lock(&self.facts);
         Status {
             pid: std::process::id(),
+            warnings: facts.warnings.values().cloned().collect(),
             driver_version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime_s: uptime.as_secs(),
             control_busy_ms: (uptime.as_millis() as u64).saturating_sub(heartbeat_ms),
-            ..lock(&self.facts).status.clone()
+            ..facts.status.clone()
         }
+    }
+
+    /// Sets or clears the status's warning about `subject`. Returns whether that is a change, which
+    /// the caller may want to log.
+    pub fn set_warning(&self, subject: &str, text: Option<String>) -> bool {
+        let warnings = &mut lock(&self.facts).warnings;
+        let is_change = warnings.get(subject) != text.as_ref();
+        match text {
+            Some(text) => warnings.insert(subject.to_owned(), text),
+            None => warnings.remove(subject),
+        };
+        is_change
+    }
+
+    /// Adds to [`Stats::kernel_socket_drops`].
+    pub fn count_kernel_socket_drops(&self, count: u64) {
+        self.kernel_socket_drops.fetch_add(count, Relaxed);
     }
 
     /// Replaces the neighbours of one layer.
@@ -205,6 +232,8 @@ impl Hub {
             device: facts.device.clone(),
             dump_records,
             trace_overruns: self.trace_overruns.load(Relaxed),
+            log_lines_dropped: crate::log::dropped_lines(),
+            kernel_socket_drops: self.kernel_socket_drops.load(Relaxed),
         }
     }
 

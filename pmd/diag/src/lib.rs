@@ -17,6 +17,7 @@ mod encoding;
 mod error;
 mod hub;
 mod lock;
+pub mod log;
 pub mod metrics;
 mod ping;
 mod probe;

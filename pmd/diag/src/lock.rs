@@ -76,8 +76,8 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
         }
         // The last holder may have removed the file since it was opened here.
         if file.metadata()?.nlink() > 0 {
-            file.set_len(0)?;
-            writeln!(file, "{}", std::process::id())?;
+            // The pid only improves a message, so a full disk must not fail the lock.
+            let _ = (file.set_len(0)).and_then(|()| writeln!(file, "{}", std::process::id()));
             return Ok(Some(file));
         }
     }

@@ -152,4 +152,9 @@ pub struct Stats {
     pub dump_records: u64,
     /// Trace records overwritten while somebody was reading them.
     pub trace_overruns: u64,
+    /// Lines of the log that were dropped, as its reader had stalled or its disk was full.
+    pub log_lines_dropped: u64,
+    /// Datagrams that the kernel dropped at a full UDP socket, while there was a TUN interface. The
+    /// kernel does not say which interface they came by, so they are not among the drops.
+    pub kernel_socket_drops: u64,
 }

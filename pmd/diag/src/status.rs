@@ -70,6 +70,8 @@ pub struct Status {
     pub mtu: Option<u32>,
     /// The process id. The hub fills this in, and the fields below.
     pub pid: u32,
+    /// What is wrong now without stopping the instance, each with its remedy.
+    pub warnings: Vec<String>,
     /// The driver's version.
     pub driver_version: String,
     /// Seconds since the instance started.

@@ -121,6 +121,21 @@ fn totals(stats: &Stats, with_zeros: bool) -> String {
         section("events", events.collect()),
         section("device counters", device.collect()),
     ];
+    let elsewhere = [
+        (
+            "kernel_socket_drops",
+            stats.kernel_socket_drops,
+            "A program's UDP socket was full, on any interface; `ss -uanmp` shows whose.",
+        ),
+        (
+            "log_lines_dropped",
+            stats.log_lines_dropped,
+            "The log's reader had stalled, or its disk was full.",
+        ),
+    ];
+    if with_zeros || elsewhere.iter().any(|&(_, count, _)| count > 0) {
+        sections.push(section("other losses", elsewhere.into()));
+    }
     sections.extend(dump_hint(stats));
     sections.join("\n")
 }

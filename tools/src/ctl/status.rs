@@ -29,7 +29,7 @@ pub(super) fn status(common: &Common) -> Result<()> {
         )
     });
     let process = format!("pid {}, version {}", status.pid, status.driver_version);
-    let rows = [
+    let mut rows = vec![
         row!["state", state(&status)],
         row!["device", device(&status)],
         row![
@@ -43,6 +43,7 @@ pub(super) fn status(common: &Common) -> Result<()> {
             format!("{process}, running for {}", uptime(&status))
         ],
     ];
+    rows.extend(status.warnings.iter().map(|text| row!["warning", text]));
     print(table("", &rows))
 }
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use serde::de::DeserializeOwned;
 
+use super::PeerChange;
 use super::protocol::{CaptureBatch, DumpPage, Request, Response, TraceBatch, Versioned};
 use crate::dump::{AnyRecord, Dump};
 use crate::{DumpLevel, Error, Neighbour, PingOutcome, Stats, Status, TraceClasses};
@@ -105,6 +106,16 @@ impl Client {
     /// The neighbours on both links.
     pub fn neighbours(&mut self) -> Result<Vec<Neighbour>, Error> {
         self.ask(Request::Neighbours)
+    }
+
+    /// The listed peers, after `change`.
+    pub fn peers(&mut self, change: PeerChange) -> Result<Vec<IpAddr>, Error> {
+        self.ask(Request::Peers(change))
+    }
+
+    /// Has the instance read its configuration again, and gives the keys that have changed.
+    pub fn reload(&mut self) -> Result<Vec<String>, Error> {
+        self.ask(Request::Reload)
     }
 
     /// The dump ring, up to the record that was newest when the call began.

@@ -4,6 +4,7 @@ use std::env;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Uid;
@@ -18,6 +19,13 @@ const SYSTEM_DIRECTORY: &str = "/run/bnxt-pmd";
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// Keeps the whole path well inside what a Unix socket's address holds.
 const MAX_NAME_LEN: usize = 48;
+
+/// Refuses a path that no socket can have.
+pub fn check_path(path: &Path) -> Result<(), Error> {
+    let remedy = "a socket's path has at most 107 bytes, so choose a shorter one";
+    let address = SocketAddr::from_pathname(path).map(drop);
+    address.map_err(|_| Error::file("listen on", path, remedy)(ErrorKind::InvalidFilename.into()))
+}
 
 /// The directories that this user's instances may be in, best first.
 fn directories() -> Vec<PathBuf> {

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::PeerChange;
 use crate::{CapturedPacket, DumpLevel, TraceClasses, TraceRecord};
 
 /// The version of the protocol.
@@ -68,6 +69,10 @@ pub(super) enum Request {
     },
     /// Answers with null until there is an outcome.
     PingRead,
+    /// Answers with the peers that are listed afterwards.
+    Peers(PeerChange),
+    /// Answers with the keys of the configuration that have changed.
+    Reload,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ use crate::serve::{self, Answer, CLIENT_TIMEOUT, MAX_REQUEST, Service};
 use crate::worker::Worker;
 use crate::{Error, Hub};
 
-const REMEDY: &str = "name a --control path of under 108 bytes that this user can write to";
+const REMEDY: &str = "name a --control path that this user can write to";
 
 /// A control socket that is bound and locked, but not yet answered. Dropping it removes it.
 #[derive(Debug)]
@@ -41,6 +41,7 @@ impl Server {
     /// Claims `path`, replacing a socket that a dead instance left there.
     pub fn bind(path: impl AsRef<Path>) -> Result<Listener, Error> {
         let path = path.as_ref();
+        super::check_path(path)?;
         if let Some(parent) = path.parent() {
             create_directory(parent, REMEDY)?;
         }

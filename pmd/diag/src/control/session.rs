@@ -110,6 +110,14 @@ impl Session {
                 Some(id) => ok(hub.pings().outcome(id)),
                 None => refusal("send ping_start first"),
             },
+            Request::Peers(change) => match hub.handlers.peers.get() {
+                Some(handle) => handle(change).map_or_else(refusal, ok),
+                None => refusal("it has no IPoIB link, so it lists no peers"),
+            },
+            Request::Reload => match hub.handlers.reload.get() {
+                Some(handle) => handle(()).map_or_else(refusal, ok),
+                None => refusal("only a pmd that has finished starting can reload its settings"),
+            },
         }
     }
 

@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::file::{Header, Line, Store};
+use super::file::{Header, Line};
+use super::writer::Copier;
 use super::*;
 use crate::{CompletionStatus, Error, Hub};
 
@@ -130,17 +131,17 @@ fn a_torn_last_record_is_skipped_and_the_next_run_carries_on() {
 
 #[test]
 fn the_file_stays_bounded_and_counts_what_it_loses() {
-    const LIMIT: usize = 64 << 10;
+    const LIMIT: u64 = 64 << 10;
     let directory = TempDir::new().unwrap();
-    let (hub, mut next) = (Hub::new(), 0);
-    let mut store = Store::open(directory.path(), LIMIT).unwrap();
+    let hub = Hub::new();
+    let mut copier = Copier::new(hub.clone(), directory.path(), LIMIT);
     for burst in [0..10, 10..1500, 1500..1600] {
         burst.clone().for_each(|qpn| hub.record_qp(failed(qpn)));
-        store.catch_up(&hub, &mut next).unwrap();
+        copier.catch_up().unwrap();
         let size = fs::metadata(directory.path().join(FILE_NAME))
             .unwrap()
             .len();
-        assert!(size <= LIMIT as u64);
+        assert!(size <= LIMIT);
         let dump = read_file(directory.path()).unwrap().dump;
         assert!(dump.entries.len() >= 10);
         assert_eq!(
@@ -151,19 +152,69 @@ fn the_file_stays_bounded_and_counts_what_it_loses() {
 }
 
 #[test]
-fn a_newer_or_foreign_file_is_refused_and_left_alone() {
+fn a_newer_or_damaged_file_is_warned_of_and_left_alone() {
     let newer = VERSION_1.replacen(r#""version":1"#, r#""version":2"#, 1);
     for (contents, message) in [(&*newer, "version 2"), ("notes\n", "not a QP dump")] {
-        let directory = directory_with(contents);
+        let (directory, hub) = (directory_with(contents), Hub::new());
         let read = read_file(directory.path()).unwrap_err();
-        let written = FileWriter::start(Hub::new(), directory.path()).unwrap_err();
-        assert!(
-            [read, written]
-                .iter()
-                .all(|e| e.to_string().contains(message))
-        );
+        assert!(read.to_string().contains(message));
+        let writer = FileWriter::start(hub.clone(), directory.path()).unwrap();
+        hub.record_qp(failed(1));
+        drop(writer);
+        assert!(hub.status().warnings[0].contains(message));
         let after = fs::read_to_string(directory.path().join(FILE_NAME));
         assert_eq!(after.unwrap(), contents);
+    }
+}
+
+#[test]
+fn records_wait_in_memory_for_the_file_and_the_oldest_are_counted_as_they_go() {
+    let (directory, hub) = (TempDir::new().unwrap(), Hub::new());
+    let path = directory.path().join(FILE_NAME);
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let writer = FileWriter::start(hub.clone(), directory.path()).unwrap();
+    assert!(hub.status().warnings[0].contains("not a plain file"));
+    let count = RING_RECORDS as u32 + 7;
+    (0..count).for_each(|qpn| hub.record_qp(failed(qpn)));
+    fs::remove_file(path).unwrap();
+    drop(writer);
+    let dump = read_file(directory.path()).unwrap().dump;
+    assert_eq!(
+        (dump.overwritten, qpns(&dump)),
+        (7, Vec::from_iter(7..count))
+    );
+    assert!(hub.status().warnings.is_empty());
+}
+
+#[test]
+fn a_failed_rewrite_keeps_the_old_file_and_loses_nothing_uncounted() {
+    let (directory, hub) = (directory_with(VERSION_1), Hub::new());
+    let draft = directory.path().join(format!("{FILE_NAME}.new"));
+    fs::create_dir(&draft).unwrap();
+    let mut copier = Copier::new(hub.clone(), directory.path(), VERSION_1.len() as u64);
+    hub.record_qp(failed(99));
+    assert!(copier.catch_up().is_err());
+    let after = fs::read_to_string(directory.path().join(FILE_NAME));
+    assert_eq!(after.unwrap(), VERSION_1);
+
+    fs::remove_dir(draft).unwrap();
+    copier.catch_up().unwrap();
+    let dump = read_file(directory.path()).unwrap().dump;
+    assert_eq!(qpns(&dump).last(), Some(&99));
+    let kept = dump.entries.len() + dump.memory_regions.len();
+    assert_eq!(dump.overwritten + kept as u64, 5 + 3 + 1);
+}
+
+#[test]
+fn a_file_that_is_removed_or_emptied_is_begun_again() {
+    for clear in [fs::remove_file, |path| fs::write(path, "")] {
+        let (directory, hub) = (directory_with(VERSION_1), Hub::new());
+        let mut copier = Copier::new(hub.clone(), directory.path(), MAX_FILE_BYTES);
+        copier.catch_up().unwrap();
+        clear(directory.path().join(FILE_NAME)).unwrap();
+        hub.record_qp(failed(99));
+        copier.catch_up().unwrap();
+        assert_eq!(qpns(&read_file(directory.path()).unwrap().dump), [99]);
     }
 }
 

@@ -96,6 +96,15 @@ fn instance(page: &mut Page, status: &Status, stats: &Stats) {
         "Trace records overwritten while being read.",
     )
     .sample(&[], stats.trace_overruns);
+    page.counter("log_lines_dropped", "Log lines that could not be written.")
+        .sample(&[], stats.log_lines_dropped);
+    page.counter(
+        "kernel_socket_drops",
+        "Datagrams from any interface that found a kernel UDP socket full.",
+    )
+    .sample(&[], stats.kernel_socket_drops);
+    page.gauge("warnings", "Warnings that `pmd-ctl status` shows.")
+        .sample(&[], status.warnings.len());
 }
 
 fn threads(page: &mut Page, stats: &Stats) {
