@@ -63,11 +63,17 @@ pub const CONTROL_BAR: u8 = 0;
 pub const DOORBELL_BAR: u8 = 2;
 /// Where a P5 physical function's first doorbell page lies. P7 reports it in `FUNC_QCFG`.
 pub const P5_DOORBELL_OFFSET: usize = 0x1_0000;
+/// The same of a P5 virtual function.
+pub const P5_VF_DOORBELL_OFFSET: usize = 0x4000;
 
 /// Where an HWRM request is written.
 pub const HWRM_WINDOW: usize = 0;
 /// Writing 1 here submits the request in the window.
 pub const HWRM_TRIGGER: usize = 0x100;
+/// Where a request to the coprocessor is written.
+pub const COPROCESSOR_WINDOW: usize = 0xa00;
+/// Writing 1 here submits that request.
+pub const COPROCESSOR_TRIGGER: usize = 0xb00;
 /// Firmware's status word, on a card without the [`STATUS_LOCATOR`].
 pub const FALLBACK_STATUS: usize = 0x520;
 
@@ -88,6 +94,8 @@ impl GrcWindow {
         selector: 0x404,
         base: 0x2000,
     };
+    /// The window through which, by custom, the chip is reset.
+    pub const RESET: Self = Self::PACING;
     /// The window that by custom shows the health registers.
     pub const HEALTH: Self = Self {
         selector: 0x408,

@@ -48,6 +48,7 @@ commands! {
     0x0000 VER_GET VerGetRequest -> VerGetResponse;
     0x000c ERROR_RECOVERY_QCFG ErrorRecoveryQcfgRequest -> ErrorRecoveryQcfgResponse;
     0x000d FUNC_DRV_IF_CHANGE FuncDrvIfChangeRequest -> FuncDrvIfChangeResponse;
+    0x000f FUNC_VF_CFG FuncVfCfgRequest -> EmptyResponse;
     0x0011 FUNC_RESET FuncResetRequest -> EmptyResponse;
     0x0015 FUNC_QCAPS FuncQcapsRequest -> FuncQcapsResponse;
     0x0016 FUNC_QCFG FuncQcfgRequest -> FuncQcfgResponse;
@@ -88,6 +89,7 @@ commands! {
     0x00b0 STAT_CTX_ALLOC StatCtxAllocRequest -> StatCtxAllocResponse;
     0x00b1 STAT_CTX_FREE StatCtxFreeRequest -> StatCtxFreeResponse;
     0x00b4 PORT_QSTATS_EXT PortQstatsExtRequest -> PortQstatsResponse;
+    0x00c0 FW_RESET FwResetRequest -> EmptyResponse;
     0x00c8 FW_SET_TIME FwSetTimeRequest -> EmptyResponse;
     0x00ca FW_SET_STRUCTURED_DATA FwSetStructuredDataRequest -> EmptyResponse;
     0x00cb FW_GET_STRUCTURED_DATA FwGetStructuredDataRequest -> FwGetStructuredDataResponse;
@@ -98,6 +100,7 @@ commands! {
     0x01a3 FUNC_BACKING_STORE_CFG_V2 FuncBackingStoreCfgV2Request -> EmptyResponse;
     0x01a6 FUNC_DBR_PACING_QCFG FuncDbrPacingQcfgRequest -> FuncDbrPacingQcfgResponse;
     0x01a8 FUNC_BACKING_STORE_QCAPS_V2 FuncBackingStoreQcapsV2Request -> FuncBackingStoreQcapsV2Response;
+    0x01aa FUNC_DBR_RECOVERY_COMPLETED FuncDbrRecoveryCompletedRequest -> EmptyResponse;
     0x0200 SELFTEST_QLIST SelftestQlistRequest -> SelftestQlistResponse;
     0xfff1 NVM_GET_VARIABLE NvmGetVariableRequest -> EmptyResponse;
     0xfff6 NVM_GET_DEV_INFO NvmGetDevInfoRequest -> EmptyResponse;

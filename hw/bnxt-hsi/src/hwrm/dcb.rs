@@ -25,7 +25,10 @@ layout! {
         queue_pri2cos_cfg_allowed: u8,
         queue_cos2bw_cfg_allowed: u8,
         queues: [CosQueue; 8],
-        _reserved0: [u8; 136],
+        queue_id0_service_profile_type: u8,
+        _names: [u8; 128],
+        /// Of the queues after the first.
+        service_profile_types: [u8; 7],
         valid: u8,
     }
 
@@ -227,6 +230,8 @@ layout! {
 }
 
 impl QueueQportcfgResponse {
+    /// The profile only says whether a queue is lossless; its type says what it is for.
+    pub const QUEUE_CFG_INFO_USE_PROFILE_TYPE: u8 = 1 << 1;
     pub const QUEUE_CFG_INFO_ASYM_CFG: u8 = 1;
 }
 
@@ -243,6 +248,9 @@ impl CosQueue {
     pub const LOSSY: u8 = 0;
     pub const LOSSLESS_ROCE: u8 = 1;
     pub const LOSSY_ROCE_CNP: u8 = 2;
+    pub const TYPE_ROCE: u8 = 1 << 0;
+    pub const TYPE_NIC: u8 = 1 << 1;
+    pub const TYPE_CNP: u8 = 1 << 2;
 }
 
 impl Bandwidth {

@@ -34,6 +34,8 @@ impl AsyncEvent {
     pub const PORT_PHY_CFG_CHANGE: u16 = 0x7;
     pub const RESET_NOTIFY: u16 = 0x8;
     pub const ERROR_RECOVERY: u16 = 0x9;
+    pub const PF_DRVR_UNLOAD: u16 = 0x20;
+    pub const VF_CFG_CHANGE: u16 = 0x33;
     pub const ERROR_REPORT: u16 = 0x45;
 
     /// In `event_data1` of [`Self::LINK_STATUS_CHANGE`].
@@ -45,9 +47,11 @@ impl AsyncEvent {
     pub const RESET_REASON_FATAL: u32 = 2 << 8;
 
     /// In `event_data1` of [`Self::ERROR_RECOVERY`].
+    pub const RECOVERY_MASTER_FUNC: u32 = 1 << 0;
     pub const RECOVERY_ENABLED: u32 = 1 << 1;
 
     /// In `event_data1` of [`Self::ERROR_REPORT`].
     pub const ERROR_TYPE_MASK: u32 = 0xff;
     pub const ERROR_TYPE_DOORBELL_DROP: u32 = 4;
+    pub const DOORBELL_DROP_EPOCH_SHIFT: u32 = 8;
 }

@@ -78,6 +78,16 @@ layout! {
         _reserved1: [u8; 4],
     }
 
+    /// Resets one of the card's processors, or the whole chip.
+    pub struct FwResetRequest: 24 {
+        header: RequestHeader,
+        embedded_proc_type: u8,
+        selfrst_status: u8,
+        host_idx: u8,
+        flags: u8,
+        _reserved0: [u8; 4],
+    }
+
     /// Asks where the health registers are. Periods are in tenths of a second.
     pub struct ErrorRecoveryQcfgRequest: 24 {
         header: RequestHeader,
@@ -191,10 +201,18 @@ layout! {
 impl VerGetResponse {
     pub const DEV_CAPS_CFG_SHORT_CMD_SUPPORTED: u32 = 1 << 2;
     pub const DEV_CAPS_CFG_SHORT_CMD_REQUIRED: u32 = 1 << 3;
+    pub const DEV_CAPS_CFG_KONG_MB_CHNL_SUPPORTED: u32 = 1 << 4;
     pub const FLAGS_DEV_NOT_RDY: u8 = 1 << 0;
     pub const FLAGS_EXT_VER_AVAIL: u8 = 1 << 1;
 }
 
 impl ErrorRecoveryQcfgResponse {
     pub const FLAGS_HOST: u32 = 1 << 0;
+    pub const FLAGS_CO_CPU: u32 = 1 << 1;
+}
+
+impl FwResetRequest {
+    pub const EMBEDDED_PROC_TYPE_CHIP: u8 = 6;
+    pub const SELFRST_STATUS_SELFRSTASAP: u8 = 1;
+    pub const FLAGS_RESET_GRACEFUL: u8 = 1 << 0;
 }

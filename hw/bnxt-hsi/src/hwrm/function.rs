@@ -155,6 +155,28 @@ layout! {
         _reserved0: [u8; 2],
     }
 
+    /// What [`FuncCfgRequest`] is to a physical function. Firmware asks the latter's driver first.
+    pub struct FuncVfCfgRequest: 72 {
+        header: RequestHeader,
+        enables: U32,
+        mtu: U16,
+        guest_vlan: U16,
+        async_event_cr: U16,
+        dflt_mac_addr: [u8; 6],
+        flags: U32,
+        num_rsscos_ctxs: U16,
+        num_cmpl_rings: U16,
+        num_tx_rings: U16,
+        num_rx_rings: U16,
+        num_l2_ctxs: U16,
+        num_vnics: U16,
+        num_stat_ctxs: U16,
+        num_hw_ring_grps: U16,
+        _reserved0: [u8; 8],
+        num_msix: U16,
+        _reserved1: [u8; 10],
+    }
+
     /// Asks how much of each resource the function may reserve.
     pub struct FuncResourceQcapsRequest: 24 {
         header: RequestHeader,
@@ -241,6 +263,13 @@ layout! {
         valid: u8,
     }
 
+    /// Says that the doorbells lost in that epoch have been rung again.
+    pub struct FuncDbrRecoveryCompletedRequest: 24 {
+        header: RequestHeader,
+        epoch: U32,
+        _reserved0: [u8; 4],
+    }
+
     /// Asks where to read how much room the doorbell FIFO has.
     pub struct FuncDbrPacingQcfgRequest: 16 {
         header: RequestHeader,
@@ -271,6 +300,7 @@ impl FuncQcapsResponse {
     pub const FLAGS_ERROR_RECOVERY_CAPABLE: u32 = 1 << 23;
     pub const FLAGS_EXT_BS_V2_SUPPORTED: u32 = 1 << 26;
     pub const FLAGS_EXT2_DBR_PACING_EXT_SUPPORTED: u32 = 1 << 3;
+    pub const FLAGS_EXT2_SW_DBR_DROP_RECOVERY_SUPPORTED: u32 = 1 << 4;
     pub const FLAGS_EXT2_DBR_PACING_V0_SUPPORTED: u32 = 1 << 8;
 }
 
@@ -278,6 +308,8 @@ impl FuncQcfgResponse {
     pub const FLAGS_FW_DCBX_AGENT_ENABLED: u16 = 1 << 2;
     pub const FLAGS_FW_LLDP_AGENT_ENABLED: u16 = 1 << 4;
     pub const FLAGS_MULTI_HOST: u16 = 1 << 5;
+    /// The id in `vlan`, which is the tag that a virtual function's PF imposes.
+    pub const VLAN_ID_MASK: u16 = 0xfff;
     pub const PORT_PARTITION_TYPE_SPF: u8 = 0;
     /// The types under which the port is divided among functions.
     pub const PORT_PARTITION_TYPES_NPAR: std::ops::RangeInclusive<u8> = 2..=5;
@@ -303,10 +335,23 @@ impl FuncCfgRequest {
     pub const OPTIONS_CACHE_LINESIZE_SIZE_64: u8 = 0;
 }
 
+impl FuncVfCfgRequest {
+    pub const ENABLES_ASYNC_EVENT_CR: u32 = 1 << 2;
+    pub const ENABLES_DFLT_MAC_ADDR: u32 = 1 << 3;
+    pub const ENABLES_NUM_RSSCOS_CTXS: u32 = 1 << 4;
+    pub const ENABLES_NUM_CMPL_RINGS: u32 = 1 << 5;
+    pub const ENABLES_NUM_TX_RINGS: u32 = 1 << 6;
+    pub const ENABLES_NUM_RX_RINGS: u32 = 1 << 7;
+    pub const ENABLES_NUM_L2_CTXS: u32 = 1 << 8;
+    pub const ENABLES_NUM_VNICS: u32 = 1 << 9;
+    pub const ENABLES_NUM_STAT_CTXS: u32 = 1 << 10;
+}
+
 impl FuncDrvRgtrRequest {
     pub const FLAGS_16BIT_VER_MODE: u32 = 1 << 2;
     pub const FLAGS_HOT_RESET_SUPPORT: u32 = 1 << 4;
     pub const FLAGS_ERROR_RECOVERY_SUPPORT: u32 = 1 << 5;
+    pub const FLAGS_MASTER_SUPPORT: u32 = 1 << 6;
     pub const ENABLES_OS_TYPE: u32 = 1 << 0;
     pub const ENABLES_VER: u32 = 1 << 1;
     pub const ENABLES_ASYNC_EVENT_FWD: u32 = 1 << 4;

@@ -11,6 +11,8 @@ pub const DEFAULT_WINDOW_LENGTH: usize = 128;
 pub const RESPONSE_VALID: u8 = 1;
 /// As a function or target id: the sender itself.
 pub const SELF_ID: u16 = 0xffff;
+/// As a target id: the coprocessor, which Broadcom calls Kong.
+pub const COPROCESSOR_ID: u16 = 0xfff9;
 /// As a ring id: none.
 pub const NO_RING: u16 = 0xffff;
 
@@ -91,6 +93,7 @@ pub mod status {
         HWRM_ERROR = 0xf, "internal firmware error";
         BUSY = 0x10, "firmware is busy";
         RESOURCE_LOCKED = 0x11, "resource locked";
+        PF_UNAVAILABLE = 0x12, "the physical function's driver is not there to approve it";
         ENTITY_NOT_PRESENT = 0x13, "not present";
         CMD_NOT_SUPPORTED = 0xffff, "command not supported";
     }

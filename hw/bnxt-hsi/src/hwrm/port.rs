@@ -102,6 +102,8 @@ layout! {
 }
 
 impl PortPhyQcapsResponse {
+    pub const FLAGS_AUTONEG_LPBK_SUPPORTED: u8 = 1 << 2;
+    pub const FLAGS_LOCAL_LPBK_NOT_SUPPORTED: u8 = 1 << 5;
     pub const FLAGS2_SPEEDS2_SUPPORTED: u16 = 1 << 3;
     pub const FLAGS2_PAUSE_UNSUPPORTED: u16 = 1 << 0;
     pub const FLAGS2_PFC_UNSUPPORTED: u16 = 1 << 1;
@@ -132,10 +134,13 @@ impl PortPhyCfgRequest {
     pub const ENABLES_AUTO_MODE: u32 = 1 << 0;
     pub const ENABLES_AUTO_PAUSE: u32 = 1 << 2;
     pub const ENABLES_AUTO_LINK_SPEED_MASK: u32 = 1 << 4;
+    pub const ENABLES_LPBK: u32 = 1 << 6;
     pub const ENABLES_FORCE_PAUSE: u32 = 1 << 8;
     pub const ENABLES_FORCE_PAM4_LINK_SPEED: u32 = 1 << 11;
     pub const ENABLES_AUTO_PAM4_LINK_SPEED_MASK: u32 = 1 << 12;
     pub const ENABLES_FORCE_LINK_SPEEDS2: u32 = 1 << 13;
     pub const ENABLES_AUTO_LINK_SPEEDS2_MASK: u32 = 1 << 14;
+    pub const LPBK_NONE: u8 = 0;
+    pub const LPBK_LOCAL: u8 = 1;
     pub const AUTO_MODE_SPEED_MASK: u8 = 4;
 }

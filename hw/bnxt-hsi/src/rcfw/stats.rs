@@ -98,4 +98,8 @@ crate::layout! {
 impl QueryRoceStatsExt {
     /// Header flag: `function_id` applies.
     pub const FLAG_FUNCTION_ID: u16 = 0x2;
+    /// In `function_id`: it names a virtual function.
+    pub const VF_VALID: u32 = 1 << 24;
+    /// Where in `function_id` that function's number starts.
+    pub const VF_NUMBER_SHIFT: u32 = 8;
 }
