@@ -2,8 +2,8 @@
 
 mod health;
 mod hwrm;
-mod ledger;
 mod rcfw;
+mod resources;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,7 +13,7 @@ use bnxt_dma::DmaSpace;
 use bnxt_hsi::regs::{CONTROL_BAR, DOORBELL_BAR};
 use bnxt_vfio::{Bar, PciFunction};
 
-pub(crate) use ledger::{CLOSING, Held};
+pub(crate) use resources::{CLOSING, Held};
 
 use crate::journal::{self, Entry, Message};
 use crate::{Clock, Error, Failure, Journal};
@@ -37,7 +37,7 @@ pub(crate) struct Firmware {
     health: health::Health,
     hwrm: hwrm::Mailbox,
     rcfw: Option<rcfw::Channel>,
-    ledger: BTreeSet<Held>,
+    resources: BTreeSet<Held>,
     state: State,
 }
 
@@ -85,7 +85,7 @@ impl Firmware {
             step,
             health: health::Health::default(),
             rcfw: None,
-            ledger: BTreeSet::new(),
+            resources: BTreeSet::new(),
             state: State::Running,
         };
         firmware.reset_pci();

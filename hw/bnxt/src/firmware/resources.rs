@@ -59,11 +59,11 @@ impl Held {
 
 impl Firmware {
     pub(crate) fn hold(&mut self, object: Held) {
-        self.ledger.insert(object);
+        self.resources.insert(object);
     }
 
     pub(crate) fn holds(&self, object: Held) -> bool {
-        self.ledger.contains(&object)
+        self.resources.contains(&object)
     }
 
     /// Fails if `limit` objects are held already, of the kind whose lowest possible one is `first`.
@@ -74,7 +74,7 @@ impl Firmware {
         limit: u32,
     ) -> Result<(), Error> {
         let alike = self
-            .ledger
+            .resources
             .range(first..)
             .take_while(|held| discriminant(*held) == discriminant(&first));
         if alike.count() < limit as usize {
@@ -102,7 +102,7 @@ impl Firmware {
         }
         let result = self.undo(object);
         self.stopped(result)?;
-        self.ledger.remove(&object);
+        self.resources.remove(&object);
         self.forget_events(object);
         Ok(())
     }
@@ -201,7 +201,7 @@ impl Firmware {
         }
         self.begin(CLOSING);
         let mut result = Ok(());
-        while let Some(object) = self.ledger.pop_first() {
+        while let Some(object) = self.resources.pop_first() {
             let undone = self.undo(object);
             if let Err(error @ Error::Timeout { command, .. }) = &undone {
                 self.note(error.to_string());
