@@ -19,6 +19,8 @@ pub struct DmaBuf {
     pub(crate) space: Weak<Shared>,
     pub(crate) offset: usize,
     pub(crate) len: usize,
+    /// How much of its region it occupies.
+    pub(crate) taken: usize,
     pub(crate) iova: u64,
 }
 

@@ -55,6 +55,16 @@ pub enum Error {
         iova: u64,
         reason: io::Error,
     },
+    /// The application's memory was refused. The reason carries the remedy.
+    #[error("pinning {len} at {address:#x} for the card: {reason}")]
+    Pin {
+        address: usize,
+        len: Bytes,
+        reason: io::Error,
+    },
+    /// The range to pin is empty, or wraps round.
+    #[error("pinning {len} bytes at {address:#x}: that is no range of memory. Check the length")]
+    Range { address: usize, len: usize },
     /// No usable IOVA range has room.
     #[error(
         "placing {len} for {purpose}: none of the IOMMU's address ranges ({ranges}) has room. \
@@ -65,4 +75,17 @@ pub enum Error {
         len: Bytes,
         ranges: String,
     },
+}
+
+impl Error {
+    /// The `errno` that Linux's verbs give for such a failure.
+    pub fn os_error(&self) -> i32 {
+        match self {
+            Self::Range { .. } => libc::EINVAL,
+            Self::Pin { reason, .. } if reason.kind() == io::ErrorKind::InvalidInput => {
+                libc::EFAULT
+            }
+            _ => libc::ENOMEM,
+        }
+    }
 }

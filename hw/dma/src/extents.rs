@@ -25,6 +25,11 @@ impl Extents {
         self.len - self.fresh
     }
 
+    /// Whether all that was handed out has come back.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.returned.get(&0) == Some(&self.fresh)
+    }
+
     pub(crate) fn take_fresh(&mut self, len: usize, align: usize) -> Option<usize> {
         let start = self.fresh.next_multiple_of(align);
         let end = start.checked_add(len).filter(|&end| end <= self.len)?;

@@ -2,7 +2,8 @@
 //!
 //! A [`DmaSpace`] is one device's view of memory. It hands out [`DmaBuf`]s for rings and tables,
 //! which are only ever copied into and out of, and [`PoolMemory`] for [`Packet`]s, which are lent
-//! as slices while the host owns them.
+//! as slices while the host owns them. It also maps memory of the application's, as [`Pinned`].
+//! An [`Iommu`], VFIO's or the software NIC's, stands behind it.
 //!
 //! Internal to bnxt-pmd: this interface may change in any release.
 
@@ -10,9 +11,16 @@ mod buffer;
 mod error;
 mod extents;
 #[allow(unsafe_code)]
+mod host_pages;
+mod iovas;
+#[allow(unsafe_code)]
 mod mapping;
 #[allow(unsafe_code)]
+mod pinned;
+#[allow(unsafe_code)]
 mod pool;
+#[allow(unsafe_code)]
+mod racy;
 #[allow(unsafe_code)]
 mod shelf;
 mod space;
@@ -22,7 +30,9 @@ mod window;
 
 pub use buffer::DmaBuf;
 pub use error::{Bytes, Error};
+pub use host_pages::HostPages;
 pub use mapping::{Iommu, Mapping, NoDevice};
+pub use pinned::{DeviceAccess, Pinned};
 pub use pool::{Packet, Pool, PoolMemory};
 pub use shelf::{EmptyShelf, Shelf, Slot};
 pub use space::{Backing, DmaSpace, SpaceId};

@@ -1,16 +1,17 @@
 //! Mapped memory that a device may change at any time.
 //!
 //! No reference into it is ever formed here. Words move by atomic access and everything else by
-//! copy, so a reader checks its own copy, which cannot change after the check.
+//! a copy that may race, so a reader checks its own copy, which cannot change after the check.
 
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use crate::{HostPages, racy};
 
 /// Translates a device's addresses.
 ///
@@ -18,7 +19,8 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 ///
 /// Packets are lent as slices of the memory given to [`map`](Self::map). An implementation must
 /// touch that memory only as the device would, where the driver has told it to, and must keep the
-/// pages alive, by a pin or by the `Arc`, for as long as the device can reach them.
+/// pages alive, by a pin or by the `Arc`, for as long as the device can reach them. It must
+/// drop [`HostPages`] by the time that they are unmapped, or that its device is closed.
 pub unsafe trait Iommu: Send + Sync {
     /// The addresses that may be mapped, in ascending order.
     fn ranges(&self) -> Vec<RangeInclusive<u64>>;
@@ -26,7 +28,10 @@ pub unsafe trait Iommu: Send + Sync {
     /// Makes all of `memory` readable and writable at `iova`.
     fn map(&self, iova: u64, memory: &Arc<Mapping>) -> io::Result<()>;
 
-    /// Undoes one [`map`](Self::map).
+    /// Makes `pages` readable at `iova`, and writable if they say so.
+    fn pin(&self, iova: u64, pages: HostPages) -> io::Result<()>;
+
+    /// Undoes one [`map`](Self::map) or [`pin`](Self::pin), unless that has been done.
     fn unmap(&self, iova: u64, len: usize);
 }
 
@@ -48,6 +53,10 @@ unsafe impl Iommu for NoDevice {
 
     fn map(&self, _iova: u64, _memory: &Arc<Mapping>) -> io::Result<()> {
         Ok(())
+    }
+
+    fn pin(&self, _iova: u64, pages: HostPages) -> io::Result<()> {
+        pages.check()
     }
 
     fn unmap(&self, _iova: u64, _len: usize) {}
@@ -149,8 +158,8 @@ impl Mapping {
     #[inline]
     pub fn copy_out(&self, offset: usize, into: &mut [u8]) {
         let source = self.range(offset, into.len());
-        // SAFETY: `range` checked the source, and any byte value is valid.
-        unsafe { ptr::copy(source, into.as_mut_ptr(), into.len()) }
+        // SAFETY: `range` checked the source.
+        unsafe { racy::read(source, into) }
     }
 
     /// Copies into the mapping.
@@ -158,14 +167,14 @@ impl Mapping {
     pub fn copy_in(&self, offset: usize, bytes: &[u8]) {
         let target = self.range(offset, bytes.len());
         // SAFETY: `range` checked the target, which is writable.
-        unsafe { ptr::copy(bytes.as_ptr(), target, bytes.len()) }
+        unsafe { racy::write(target, bytes) }
     }
 
     /// Sets `len` bytes to `byte`.
     pub fn fill(&self, offset: usize, len: usize, byte: u8) {
         let target = self.range(offset, len);
         // SAFETY: `range` checked the target, which is writable.
-        unsafe { target.write_bytes(byte, len) }
+        unsafe { racy::fill(target, byte, len) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! One device's address space: large regions, mapped whole and cut into buffers.
+//! One device's address space: large regions, mapped whole and cut into buffers, and pinned ranges.
 
 use std::fmt;
 use std::path::Path;
@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::extents::Extents;
-use crate::{DmaBuf, Error, HugepageSupply, Iommu, Mapping, PAGE_SIZE};
+use crate::iovas::Iovas;
+use crate::{DmaBuf, Error, HostPages, HugepageSupply, Iommu, Mapping, PAGE_SIZE};
 
 /// The usual hugepage, and the least size and alignment of a region.
 pub(crate) const SMALL_HUGEPAGE: usize = 2 << 20;
 /// For hosts that reserve only these.
 pub(crate) const LARGE_HUGEPAGE: usize = 1 << 30;
-/// Below this nothing is mapped, so that a null or truncated address faults.
-const FIRST_IOVA: u64 = 1 << 32;
 
 /// What kind of memory a space takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,13 +32,15 @@ pub struct SpaceId(u32);
 
 /// One device's address space. Dropping the last clone unmaps everything.
 #[derive(Clone)]
-pub struct DmaSpace(Arc<Shared>);
+pub struct DmaSpace(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     id: SpaceId,
     iommu: Arc<dyn Iommu>,
     backing: Backing,
     regions: Mutex<Vec<Region>>,
+    /// Locked after `regions`, and never while the IOMMU pins or unpins, which can take seconds.
+    iovas: Mutex<Iovas>,
 }
 
 struct Region {
@@ -61,6 +62,7 @@ impl DmaSpace {
             iommu,
             backing,
             regions: Mutex::default(),
+            iovas: Mutex::default(),
         }))
     }
 
@@ -69,7 +71,7 @@ impl DmaSpace {
         self.0.id
     }
 
-    /// How many bytes are mapped, and so locked in memory.
+    /// How many bytes it has allocated and mapped, and so locked in memory.
     pub fn mapped(&self) -> usize {
         self.0
             .regions()
@@ -93,6 +95,19 @@ impl DmaSpace {
     /// A zeroed buffer, contiguous for the device and aligned to [`PAGE_SIZE`].
     pub fn alloc(&self, len: usize, purpose: &'static str) -> Result<DmaBuf, Error> {
         self.alloc_aligned(len, PAGE_SIZE, purpose)
+    }
+
+    /// As [`alloc`](Self::alloc), but a large buffer shares no hugepage, so that nothing keeps its
+    /// memory from going back to the system when it is released.
+    pub fn alloc_apart(&self, len: usize, purpose: &'static str) -> Result<DmaBuf, Error> {
+        let Some(whole) = len
+            .checked_next_multiple_of(SMALL_HUGEPAGE)
+            .filter(|_| len > SMALL_HUGEPAGE)
+        else {
+            return self.alloc(len, purpose);
+        };
+        let buffer = self.alloc_aligned(whole, SMALL_HUGEPAGE, purpose)?;
+        Ok(DmaBuf { len, ..buffer })
     }
 
     /// As [`alloc`](Self::alloc), with an IOVA aligned to a power of two up to [`Self::MAX_ALIGN`].
@@ -141,6 +156,7 @@ impl DmaSpace {
             space: Arc::downgrade(&self.0),
             offset,
             len,
+            taken: whole_pages(len),
             iova: region.iova + offset as u64,
         }
     }
@@ -164,12 +180,47 @@ impl Shared {
         self.regions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn iovas(&self) -> MutexGuard<'_, Iovas> {
+        self.iovas.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Frees a buffer, and its region if that is then unused. One small region is kept, so that an
+    /// object which comes and goes does not map and unmap each time.
     pub(crate) fn give_back(&self, buffer: &DmaBuf) {
         let mut regions = self.regions();
-        let is_home = |region: &&mut Region| Arc::ptr_eq(&region.memory, &buffer.memory);
-        if let Some(region) = regions.iter_mut().find(is_home) {
-            let end = buffer.offset + whole_pages(buffer.len);
-            region.extents.give_back(buffer.offset, end);
+        let is_home = |region: &Region| Arc::ptr_eq(&region.memory, &buffer.memory);
+        let Some(home) = regions.iter().position(is_home) else {
+            return;
+        };
+        let end = buffer.offset + buffer.taken;
+        regions[home].extents.give_back(buffer.offset, end);
+        let unused = regions.iter().filter(|region| region.extents.is_unused());
+        let is_the_spare = regions[home].memory.len() == SMALL_HUGEPAGE && unused.count() == 1;
+        if regions[home].extents.is_unused() && !is_the_spare {
+            let region = regions.remove(home);
+            self.unpin(region.iova, region.memory.len(), true);
+        }
+    }
+
+    /// Maps `pages`, and returns their IOVA.
+    pub(crate) fn pin(&self, pages: HostPages) -> Result<u64, Error> {
+        let (address, len) = (pages.address(), pages.size());
+        let iova = self.place(len, address % SMALL_HUGEPAGE, "the application's memory")?;
+        self.iommu.pin(iova, pages).map_err(|reason| {
+            self.iovas().give_back(iova);
+            Error::Pin {
+                address,
+                len: len.into(),
+                reason,
+            }
+        })?;
+        Ok(iova)
+    }
+
+    pub(crate) fn unpin(&self, iova: u64, len: usize, frees_iovas: bool) {
+        self.iommu.unmap(iova, len);
+        if frees_iovas {
+            self.iovas().give_back(iova);
         }
     }
 
@@ -180,11 +231,8 @@ impl Shared {
         purpose: &'static str,
     ) -> Result<(), Error> {
         let len = len.checked_next_multiple_of(SMALL_HUGEPAGE).unwrap_or(len);
-        let after = regions
-            .last()
-            .map_or(FIRST_IOVA, |last| last.iova + last.memory.len() as u64);
         // First, so that no size beyond the address space reaches the arithmetic below.
-        self.place(after, len, purpose)?;
+        self.find_room(&self.iovas(), len, 0, purpose)?;
         let memory = Arc::new(match self.backing {
             Backing::Huge { node } => hugepages(len, node, purpose)?,
             Backing::Ordinary => Mapping::anonymous(len).map_err(|reason| Error::Memory {
@@ -194,12 +242,15 @@ impl Shared {
             })?,
         });
         let len = memory.len();
-        let iova = self.place(after, len, purpose)?;
-        self.iommu.map(iova, &memory).map_err(|reason| Error::Map {
-            purpose,
-            len: len.into(),
-            iova,
-            reason,
+        let iova = self.place(len, 0, purpose)?;
+        self.iommu.map(iova, &memory).map_err(|reason| {
+            self.iovas().give_back(iova);
+            Error::Map {
+                purpose,
+                len: len.into(),
+                iova,
+                reason,
+            }
         })?;
         regions.push(Region {
             memory,
@@ -209,15 +260,23 @@ impl Shared {
         Ok(())
     }
 
-    /// The first aligned address from `after` on where `len` bytes fit one of the IOMMU's ranges.
-    fn place(&self, after: u64, len: usize, purpose: &'static str) -> Result<u64, Error> {
+    /// Takes addresses for `len` bytes, from `phase` bytes into a hugepage on.
+    fn place(&self, len: usize, phase: usize, purpose: &'static str) -> Result<u64, Error> {
+        let mut iovas = self.iovas();
+        let iova = self.find_room(&iovas, len, phase, purpose)?;
+        iovas.take(iova, len);
+        Ok(iova)
+    }
+
+    fn find_room(
+        &self,
+        iovas: &Iovas,
+        len: usize,
+        phase: usize,
+        purpose: &'static str,
+    ) -> Result<u64, Error> {
         let ranges = self.iommu.ranges();
-        let found = ranges.iter().find_map(|range| {
-            let start = after
-                .max(*range.start())
-                .checked_next_multiple_of(SMALL_HUGEPAGE as u64)?;
-            (start.checked_add(len as u64)? - 1 <= *range.end()).then_some(start)
-        });
+        let found = iovas.find(&ranges, len as u64, SMALL_HUGEPAGE as u64, phase as u64);
         found.ok_or_else(|| Error::AddressSpace {
             purpose,
             len: len.into(),
@@ -228,8 +287,8 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        for region in self.regions().iter() {
-            self.iommu.unmap(region.iova, region.memory.len());
+        for (iova, len) in self.iovas().taken() {
+            self.iommu.unmap(iova, len);
         }
     }
 }

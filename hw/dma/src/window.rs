@@ -1,11 +1,10 @@
 //! Parts of a mapping, for a device model: one check finds a range, and none is needed to use it.
 
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::Mapping;
+use crate::{Mapping, racy};
 
 /// Part of a mapping, which it keeps alive.
 #[derive(Clone, Debug)]
@@ -84,15 +83,23 @@ impl Span<'_> {
     /// Copies out of its start.
     #[inline(always)]
     pub fn copy_out(self, into: &mut [u8]) {
-        // SAFETY: `range` checked the source, and any byte value is valid.
-        unsafe { ptr::copy(self.range(0, into.len()), into.as_mut_ptr(), into.len()) }
+        // SAFETY: `range` checked the source.
+        unsafe { racy::read(self.range(0, into.len()), into) }
     }
 
     /// Copies into it.
     #[inline(always)]
     pub fn copy_in(self, offset: usize, bytes: &[u8]) {
         // SAFETY: `range` checked the target, which is writable.
-        unsafe { ptr::copy(bytes.as_ptr(), self.range(offset, bytes.len()), bytes.len()) }
+        unsafe { racy::write(self.range(offset, bytes.len()), bytes) }
+    }
+
+    /// Copies into its start as a card does: whoever sees the last aligned word, or a later byte,
+    /// sees all that comes before.
+    #[inline(always)]
+    pub fn deliver(self, bytes: &[u8]) {
+        // SAFETY: `range` checked the target, which is writable.
+        unsafe { racy::write_tail_last(self.range(0, bytes.len()), bytes) }
     }
 
     /// Writes an aligned word in one access, after every earlier write.

@@ -5,13 +5,18 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bnxt_dma::{Iommu, Mapping};
+use bnxt_dma::{HostPages, Iommu, Mapping};
 
 use crate::host::{Function, Host};
 use crate::{Problem, ioctl};
 
 /// For kernels that report no ranges: above every x86 reserved window, and within 39 bits.
 const SAFE_RANGE: RangeInclusive<u64> = 1 << 32..=(1 << 39) - 1;
+
+/// Why the kernel refuses pages whose protection allows the access.
+const UNPINNABLE: &str = "the kernel pins neither a file's pages beyond its end, nor DAX memory, nor \
+    for writing a shared mapping of a file on disk. Register the file read-only, map it privately, \
+    or keep it on tmpfs or hugetlbfs";
 
 pub(crate) struct Container {
     file: File,
@@ -60,6 +65,16 @@ unsafe impl Iommu for Container {
             self.host
                 .explain_map_failure(memory.len() as u64, &reason)
                 .into()
+        })
+    }
+
+    fn pin(&self, iova: u64, pages: HostPages) -> io::Result<()> {
+        ioctl::pin(&self.file, iova, &pages).map_err(|reason| match reason.raw_os_error() {
+            Some(libc::EFAULT | libc::EOPNOTSUPP) => {
+                let obstacle = pages.obstacle().unwrap_or_else(|| UNPINNABLE.to_owned());
+                io::Error::new(io::ErrorKind::InvalidInput, obstacle)
+            }
+            _ => (self.host.explain_map_failure(pages.size() as u64, &reason)).into(),
         })
     }
 

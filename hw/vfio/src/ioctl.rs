@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use bnxt_dma::{Mapping, PAGE_SIZE};
+use bnxt_dma::{HostPages, Mapping, PAGE_SIZE};
 use vfio_bindings::bindings::vfio::*;
 
 /// Offsets from `VFIO_BASE`. A container and a device reuse some numbers.
@@ -119,15 +119,42 @@ pub fn set_msix(device: &File, events: &[OwnedFd]) -> io::Result<()> {
 
 /// Lets the container's devices read and write `memory`, whose pages the kernel pins.
 pub fn map_dma(container: &File, iova: u64, memory: &Mapping) -> io::Result<()> {
+    let address = memory.as_ptr().expose_provenance();
+    // SAFETY: a `Mapping` may change at any time.
+    unsafe { map(container, iova, address, memory.len(), true) }
+}
+
+/// As [`map_dma`], for the application's pages.
+pub fn pin(container: &File, iova: u64, pages: &HostPages) -> io::Result<()> {
+    let (address, len) = (pages.address(), pages.size());
+    // SAFETY: whoever made writable `HostPages` has promised that they may change.
+    unsafe { map(container, iova, address, len, pages.is_writable()) }
+}
+
+/// # Safety
+///
+/// If the memory is to be writable, it must be free to change under the program.
+unsafe fn map(
+    container: &File,
+    iova: u64,
+    address: usize,
+    len: usize,
+    is_writable: bool,
+) -> io::Result<()> {
+    let write = if is_writable {
+        VFIO_DMA_MAP_FLAG_WRITE
+    } else {
+        0
+    };
     let mut map = vfio_iommu_type1_dma_map {
         argsz: size_of::<vfio_iommu_type1_dma_map>() as u32,
-        flags: VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE,
-        vaddr: memory.as_ptr().expose_provenance() as u64,
+        flags: VFIO_DMA_MAP_FLAG_READ | write,
+        vaddr: address as u64,
         iova,
-        size: memory.len() as u64,
+        size: len as u64,
     };
-    // SAFETY: the request reads `argsz` bytes. A `Mapping` may change at any time, and the pin
-    // keeps its pages from being reused even after it is dropped.
+    // SAFETY: the request reads `argsz` bytes. The pin keeps the pages from being reused even
+    // after they are unmapped.
     unsafe { ioctl(container, request::IOMMU_MAP_DMA, address_of(&mut map)) }.map(drop)
 }
 

@@ -74,7 +74,7 @@ fn register(
             "registering memory: the size is {len}. Choose one from 1 to {limit}"
         )));
     }
-    let memory = services.device.dma().alloc(len, "a memory region")?;
+    let memory = services.device.dma().alloc_apart(len, "a memory region")?;
     let iova = memory.iova();
     let spec = MrSpec {
         pd: services.pd,

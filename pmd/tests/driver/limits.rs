@@ -131,7 +131,7 @@ fn objects_name_the_field_the_value_and_the_limit() {
         let region = MrSpec {
             pd,
             iova: 1 << 32,
-            len: 1 << 31,
+            len: limits.mr_size + 1,
             address: 4096,
             access: ALL_ACCESS,
         };
@@ -139,7 +139,7 @@ fn objects_name_the_field_the_value_and_the_limit() {
             device.register_mr(&region),
             "the size of the region",
             region.len,
-            (1u32 << 30) - 4096,
+            limits.mr_size,
         );
         assert_names(
             device.start_receiving(

@@ -7,4 +7,5 @@ mod bring_up;
 mod ethernet;
 mod faults;
 mod limits;
+mod memory;
 mod objects;

@@ -132,3 +132,18 @@ fn a_dropped_region_is_recorded_and_fails_the_work_that_names_it() {
         );
     });
 }
+
+#[test]
+fn the_memory_of_dropped_regions_goes_back() {
+    on_both_chips(|pair| {
+        let before = pmd::internal::dma_bytes(&pair.net[A].nic);
+        let mut survivors = Vec::new();
+        for mib in (2..=128).step_by(2) {
+            let large = pair.core(A).register((mib << 20) - 1, Access::NONE);
+            survivors.push(pair.core(A).register(4096, Access::NONE).unwrap());
+            drop(large.unwrap());
+        }
+        let after = pmd::internal::dma_bytes(&pair.net[A].nic);
+        assert!(after <= before + (4 << 20), "{before} bytes became {after}");
+    });
+}

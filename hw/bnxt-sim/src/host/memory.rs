@@ -1,10 +1,11 @@
 //! DMA, checked against the mappings that the IOMMU has been given.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bnxt_dma::{Mapping, Span, Window};
+use bnxt_dma::{HostPages, Mapping, Span, Window};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::violation::{ViolationKind, Violations};
@@ -61,6 +62,8 @@ pub(crate) struct Memory {
     regions: Vec<Region>,
     /// Copies of some of them.
     hints: [Option<Region>; HINTS],
+    /// The application's memory, by IOVA. It is never hinted, and holds only data.
+    pinned: BTreeMap<u64, HostPages>,
     /// While there is one, there are no hints, so that it costs the fast paths nothing.
     tap: Option<DmaTap>,
     pub violations: Violations,
@@ -71,6 +74,7 @@ impl Default for Memory {
         Self {
             regions: Vec::new(),
             hints: [const { None }; HINTS],
+            pinned: BTreeMap::new(),
             tap: None,
             violations: Violations::default(),
         }
@@ -87,6 +91,11 @@ impl Memory {
         self.regions.insert(index, Region { iova, window });
     }
 
+    /// Shows `pages` at `iova`, where there is nothing.
+    pub fn pin(&mut self, iova: u64, pages: HostPages) {
+        self.pinned.insert(iova, pages);
+    }
+
     pub fn set_tap(&mut self, tap: Option<DmaTap>) {
         self.tap = tap;
         self.hints.fill(None);
@@ -95,6 +104,9 @@ impl Memory {
     /// Removes a range, which may cover any number of mappings or parts of them.
     pub fn unmap(&mut self, iova: u64, len: u64) {
         let end = iova.saturating_add(len);
+        self.pinned
+            .extract_if(iova..end, |_, _| true)
+            .for_each(drop);
         let first = self.regions.partition_point(|region| region.end() <= iova);
         let last = self.regions.partition_point(|region| region.iova < end);
         if first >= last {
@@ -117,12 +129,13 @@ impl Memory {
         Ok(())
     }
 
+    /// Programs wait for a write by watching its last word or byte, so those are stored last.
     #[inline(always)]
     pub fn write(&mut self, iova: u64, bytes: &[u8], what: &'static str) -> Result<(), DmaFault> {
         let Some(span) = self.hinted(iova, bytes.len()) else {
             return self.write_in_pieces(iova, bytes, what);
         };
-        span.copy_in(0, bytes);
+        span.deliver(bytes);
         Ok(())
     }
 
@@ -183,9 +196,12 @@ impl Memory {
         into: &mut [u8],
         what: &'static str,
     ) -> Result<(), DmaFault> {
-        self.each_piece(iova, into.len(), what, |span, piece| {
-            span.copy_out(&mut into[piece])
-        })?;
+        match self.pinned_at(iova, into.len()) {
+            Some((pages, offset)) => pages.read(offset, into),
+            None => self.each_piece(iova, into.len(), what, |span, piece| {
+                span.copy_out(&mut into[piece])
+            })?,
+        }
         if let Some(tap) = &mut self.tap {
             tap(Transfer::Read, what, into);
         }
@@ -203,9 +219,23 @@ impl Memory {
         if let Some(tap) = &mut self.tap {
             tap(Transfer::Write, what, bytes.to_mut());
         }
-        self.each_piece(iova, bytes.len(), what, |span, piece| {
-            span.copy_in(0, &bytes[piece])
-        })
+        match self.pinned_at(iova, bytes.len()) {
+            Some((pages, offset)) if pages.is_writable() => {
+                pages.write(offset, &bytes);
+                Ok(())
+            }
+            Some(_) => Err(self.fault(iova, bytes.len(), what, "is mapped read-only")),
+            None => self.each_piece(iova, bytes.len(), what, |span, piece| {
+                span.deliver(&bytes[piece])
+            }),
+        }
+    }
+
+    /// The application's pages that hold all `len` bytes at `iova`, and the offset in them.
+    fn pinned_at(&self, iova: u64, len: usize) -> Option<(&HostPages, usize)> {
+        let (start, pages) = self.pinned.range(..=iova).next_back()?;
+        let offset = (iova - start) as usize;
+        (len <= pages.size().checked_sub(offset)?).then_some((pages, offset))
     }
 
     #[cold]

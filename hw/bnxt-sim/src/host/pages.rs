@@ -4,14 +4,15 @@ use bnxt_hsi::layout::U64;
 use bnxt_hsi::wqe::page_entry::{ADDRESS_MASK, LAST, NEXT_TO_LAST, VALID};
 
 use super::{DmaFault, Memory};
+use crate::profile;
 use crate::violation::ViolationKind;
 
 const ENTRY_SIZE: u64 = size_of::<u64>() as u64;
 /// A table is one 4 KiB page, whatever the size of the pages that it lists.
 const ENTRIES_PER_TABLE: u64 = 512;
 const PAGE_SHIFTS: std::ops::RangeInclusive<u8> = 12..=40;
-/// A level 2 directory may be several pages long.
-const MAX_PAGES: u64 = 1 << 22;
+/// A level 2 directory may be many pages long: enough for the largest region, unaligned.
+const MAX_PAGES: u64 = (profile::MAX_MR_SIZE >> *PAGE_SHIFTS.start()) + 1;
 /// The shift of a list that is one contiguous range.
 const CONTIGUOUS: u8 = 63;
 
@@ -100,12 +101,12 @@ impl Walk {
         Ok(entry)
     }
 
-    fn entry(&self, memory: &mut Memory, page: u64) -> Result<u64, DmaFault> {
+    /// The address of the table that lists `page`.
+    fn table(&self, memory: &mut Memory, page: u64) -> Result<u64, DmaFault> {
         match self.level {
-            1 if page < ENTRIES_PER_TABLE => self.valid_entry(memory, self.base, page),
+            1 if page < ENTRIES_PER_TABLE => Ok(self.base),
             2 if page < MAX_PAGES => {
-                let table = self.valid_entry(memory, self.base, page / ENTRIES_PER_TABLE)?;
-                self.valid_entry(memory, table & ADDRESS_MASK, page % ENTRIES_PER_TABLE)
+                Ok(self.valid_entry(memory, self.base, page / ENTRIES_PER_TABLE)? & ADDRESS_MASK)
             }
             _ => Err(self.refuse(memory, format!("cannot hold {} pages", page + 1))),
         }
@@ -120,8 +121,13 @@ impl Walk {
     ) -> Result<Vec<u64>, DmaFault> {
         let mut entries: Vec<u64> = Vec::new();
         let is_open = |entries: &[u64]| entries.last().is_some_and(|entry| entry & LAST == 0);
+        let mut table = self.base;
         while (entries.len() as u64) < count || kind == PageListKind::Ring && is_open(&entries) {
-            entries.push(self.entry(memory, entries.len() as u64)?);
+            let page = entries.len() as u64;
+            if page.is_multiple_of(ENTRIES_PER_TABLE) {
+                table = self.table(memory, page)?;
+            }
+            entries.push(self.valid_entry(memory, table, page % ENTRIES_PER_TABLE)?);
         }
         for (index, entry) in entries.iter().enumerate() {
             let marks = match (kind, entries.len() - index) {

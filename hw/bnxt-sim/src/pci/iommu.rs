@@ -4,9 +4,10 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bnxt_dma::{Iommu, Mapping};
+use bnxt_dma::{HostPages, Iommu, Mapping};
 
 use crate::Card;
+use crate::host::Memory;
 
 /// As on a common Intel IOMMU: 39 address bits, less the interrupt window.
 const RANGES: [RangeInclusive<u64>; 2] = [0..=0xfedf_ffff, 0xfef0_0000..=(1 << 39) - 1];
@@ -25,14 +26,8 @@ pub(super) struct Attachment {
     pub owner: u64,
 }
 
-// SAFETY: the card touches memory only where a command or descriptor points, and it holds each
-// mapping's `Arc` for as long as it can reach it.
-unsafe impl Iommu for Attachment {
-    fn ranges(&self) -> Vec<RangeInclusive<u64>> {
-        RANGES.to_vec()
-    }
-
-    fn map(&self, iova: u64, memory: &Arc<Mapping>) -> io::Result<()> {
+impl Attachment {
+    fn add_mapping(&self, add: impl FnOnce(&mut Memory)) -> io::Result<()> {
         let mut model = self.card.model();
         if let Some(others) = model.domain.maps_before_failure {
             model.domain.maps_before_failure = others.checked_sub(1);
@@ -42,9 +37,26 @@ unsafe impl Iommu for Attachment {
             }
         }
         if model.domain.owner == self.owner {
-            model.host.memory.map(iova, Arc::clone(memory));
+            add(&mut model.host.memory);
         }
         Ok(())
+    }
+}
+
+// SAFETY: the card touches memory only where a command or descriptor points, and it holds each
+// mapping's `Arc` for as long as it can reach it. Unmapping, or a change of owner, drops pages.
+unsafe impl Iommu for Attachment {
+    fn ranges(&self) -> Vec<RangeInclusive<u64>> {
+        RANGES.to_vec()
+    }
+
+    fn map(&self, iova: u64, mapping: &Arc<Mapping>) -> io::Result<()> {
+        self.add_mapping(|memory| memory.map(iova, Arc::clone(mapping)))
+    }
+
+    fn pin(&self, iova: u64, pages: HostPages) -> io::Result<()> {
+        pages.check()?;
+        self.add_mapping(|memory| memory.pin(iova, pages))
     }
 
     fn unmap(&self, iova: u64, len: usize) {

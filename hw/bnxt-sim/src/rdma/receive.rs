@@ -339,14 +339,8 @@ impl Target for Inbound<'_> {
     #[inline]
     fn write(&mut self, key: u32, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         let claim = self.claim(Access::Write)?;
-        // Programs wait for a write by polling its last byte, which a plain copy may store early.
-        let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
-        let (keys, memory) = (&self.shared.keys, &mut self.host.memory);
-        keys.write(memory, claim, key, address, body)
-            .map_err(|error| refusal(Access::Write, error))?;
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
-        let end = address.wrapping_add(body.len() as u64);
-        keys.write(memory, claim, key, end, last)
+        (self.shared.keys)
+            .write(&mut self.host.memory, claim, key, address, bytes)
             .map_err(|error| refusal(Access::Write, error))
     }
 

@@ -1,37 +1,99 @@
 //! Protection domains and memory regions.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use bnxt_dma::{DeviceAccess, Pinned};
 use bnxt_hsi::rcfw::{AllocateMrw, FuncAttributes, Paging, RegisterMr, key_kind, mr_access};
 
 use super::Device;
 use crate::error::{at_least, at_most};
 use crate::firmware::Held;
 use crate::queues::{PageList, PageUse};
-use crate::{Error, MemoryKey, MrSpec, PAGE_SHIFT, PdId};
+use crate::{Error, MemoryKey, MrSpec, PAGE_SHIFT, PdId, RemoteAccess};
 
 /// As many as Linux has. They cost firmware nothing.
 const MAX_PDS: u32 = 65_536;
 /// Regions are listed in hugepages where their addresses allow it.
 const HUGEPAGE_SHIFT: u32 = 21;
-/// The pages that a list of two levels holds.
-const MAX_PAGES: u64 = 512 * 512;
+
+/// The protection domains and regions that exist.
+#[derive(Default)]
+pub(super) struct Registry {
+    /// How many domains have ever existed at once.
+    pds: u32,
+    freed_pds: BTreeSet<PdId>,
+    mrs: BTreeMap<MemoryKey, (PdId, PageList)>,
+}
 
 impl Device {
-    /// A protection domain, which lasts as long as the device.
+    /// A protection domain.
     pub fn alloc_pd(&mut self) -> Result<PdId, Error> {
-        if self.pds == MAX_PDS {
+        let registry = &mut self.registry;
+        if let Some(pd) = registry.freed_pds.pop_first() {
+            return Ok(pd);
+        }
+        if registry.pds == MAX_PDS {
             return Err(Error::Exhausted {
                 step: "allocating a protection domain",
                 objects: "domains",
                 limit: MAX_PDS,
             });
         }
-        self.pds += 1;
-        Ok(PdId(self.pds - 1))
+        registry.pds += 1;
+        Ok(PdId(registry.pds - 1))
+    }
+
+    /// Frees a protection domain whose QPs, SRQs and address handles have been destroyed. It
+    /// refuses one with a region, which the domain's next owner could otherwise reach.
+    pub fn free_pd(&mut self, pd: PdId) -> Result<(), Error> {
+        self.firmware.begin("freeing a protection domain");
+        let registry = &mut self.registry;
+        if registry.mrs.values().any(|(owner, _)| *owner == pd) {
+            let problem = format!("{pd:?} still has a memory region");
+            Err(self.firmware.unsupported(problem, "Deregister it first"))
+        } else if pd.0 < registry.pds && registry.freed_pds.insert(pd) {
+            Ok(())
+        } else {
+            let problem = format!("{pd:?} does not exist");
+            Err(self.firmware.unsupported(problem, "Free each domain once"))
+        }
     }
 
     /// Registers a region. Its memory must stay out of other use until it is deregistered.
     pub fn register_mr(&mut self, spec: &MrSpec) -> Result<MemoryKey, Error> {
+        self.register_region(spec, DeviceAccess::ReadWrite)
+    }
+
+    /// Registers the application's memory, which must stay pinned until it is deregistered.
+    ///
+    /// Work requests and peers call its first byte `address`, which must have that byte's offset in
+    /// its page. Receives and reads may write to it only if it is pinned for writing.
+    pub fn register_pinned(
+        &mut self,
+        pd: PdId,
+        memory: &Pinned,
+        address: u64,
+        access: RemoteAccess,
+    ) -> Result<MemoryKey, Error> {
+        let spec = MrSpec {
+            pd,
+            iova: memory.iova(),
+            len: memory.size() as u64,
+            address,
+            access,
+        };
+        self.register_region(&spec, memory.access())
+    }
+
+    fn register_region(&mut self, spec: &MrSpec, local: DeviceAccess) -> Result<MemoryKey, Error> {
         self.firmware.begin("registering memory");
+        let is_writable = local == DeviceAccess::ReadWrite;
+        if !is_writable && (spec.access.write || spec.access.atomic) {
+            return Err(self.firmware.unsupported(
+                "peers are to write to memory that is read-only",
+                "Allow them only to read, or make the region writable",
+            ));
+        }
         self.firmware
             .check_room("memory regions", Held::Mr(MemoryKey(0)), self.limits.mrs)?;
         let page_shift = self.region_page_shift(spec)?;
@@ -44,7 +106,7 @@ impl Device {
             0,
         )?;
         let access = [
-            (true, mr_access::LOCAL_WRITE),
+            (is_writable, mr_access::LOCAL_WRITE),
             (spec.access.read, mr_access::REMOTE_READ),
             (spec.access.write, mr_access::REMOTE_WRITE),
             (spec.access.atomic, mr_access::REMOTE_ATOMIC),
@@ -63,7 +125,7 @@ impl Device {
         });
         match self.register(spec.pd, command) {
             Ok(key) => {
-                self.mrs.insert(key, pages);
+                self.registry.mrs.insert(key, (spec.pd, pages));
                 Ok(key)
             }
             Err(error) => {
@@ -91,14 +153,13 @@ impl Device {
                 "Choose an address at the same offset in its page",
             ));
         };
-        let listable = (MAX_PAGES - 1) << page_shift;
         let addressable = u64::MAX - spec.address.max(spec.iova);
         at_least(step, "the size of the region", spec.len, 1)?;
         at_most(
             step,
             "the size of the region",
             spec.len,
-            self.limits.mr_size.min(listable).min(addressable),
+            self.limits.mr_size.min(addressable),
         )?;
         Ok(page_shift)
     }
@@ -130,7 +191,7 @@ impl Device {
     pub fn deregister_mr(&mut self, key: MemoryKey) -> Result<(), Error> {
         self.firmware.begin("deregistering memory");
         self.firmware.release(Held::Mr(key))?;
-        if let Some(pages) = self.mrs.remove(&key) {
+        if let Some((_, pages)) = self.registry.mrs.remove(&key) {
             pages.release();
         }
         Ok(())

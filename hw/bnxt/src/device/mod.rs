@@ -26,8 +26,8 @@ pub use roce::Limits;
 use crate::backing_store::BackingStore;
 use crate::ethernet::Ethernet;
 use crate::firmware::Firmware;
-use crate::queues::{Format, PageList};
-use crate::{Config, Error, Event, Failure, Gid, Journal, Link, MemoryKey, Qpn};
+use crate::queues::Format;
+use crate::{Config, Error, Event, Failure, Gid, Journal, Link, Qpn};
 
 /// What Linux leaves of an Ethernet MTU for RoCE's headers, whichever they are.
 pub(crate) const ROCE_OVERHEAD: u16 = 96;
@@ -75,9 +75,8 @@ pub struct Device {
     reported: Option<Failure>,
 
     gids: Vec<Gid>,
-    pds: u32,
     qps: BTreeMap<Qpn, qp::Record>,
-    mrs: BTreeMap<MemoryKey, PageList>,
+    registry: memory::Registry,
     /// What firmware writes the port's counters to.
     port_counters: DmaBuf,
 }

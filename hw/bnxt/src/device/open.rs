@@ -127,9 +127,8 @@ impl Device {
             events: VecDeque::new(),
             reported: None,
             gids: Vec::new(),
-            pds: 0,
             qps: BTreeMap::new(),
-            mrs: BTreeMap::new(),
+            registry: Default::default(),
         };
         device.add_default_gid()?;
 

@@ -1,0 +1,156 @@
+//! Copies to and from memory that a device, or another thread, may use at the same moment.
+//!
+//! A plain copy would be a data race, which lets the compiler assume that the bytes never change.
+//! Everything here is an atomic access, or machine code that the compiler must treat as several.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+const WORD: usize = size_of::<u64>();
+/// Up to this many bytes, inline words are faster than a call.
+const SHORT: usize = 64;
+
+#[inline(always)]
+fn is_short_and_whole(shared: *const u8, len: usize) -> bool {
+    len <= SHORT && (shared.addr() | len).is_multiple_of(WORD)
+}
+
+/// Fills `into` from `shared`.
+///
+/// # Safety
+///
+/// `into.len()` bytes at `shared` must be readable.
+#[inline(always)]
+pub(crate) unsafe fn read(shared: *const u8, into: &mut [u8]) {
+    if !is_short_and_whole(shared, into.len()) {
+        // SAFETY: the caller's promise, and `into` is writable.
+        return unsafe { bulk::copy(into.as_mut_ptr(), shared, into.len()) };
+    }
+    for (index, copy) in into.as_chunks_mut::<WORD>().0.iter_mut().enumerate() {
+        // SAFETY: the word is aligned, and inside the range.
+        let word = unsafe { &*shared.cast::<AtomicU64>().add(index) };
+        *copy = word.load(Relaxed).to_ne_bytes();
+    }
+}
+
+/// Copies `bytes` to `shared`, in any order.
+///
+/// # Safety
+///
+/// `bytes.len()` bytes at `shared` must be writable.
+#[inline(always)]
+pub(crate) unsafe fn write(shared: *mut u8, bytes: &[u8]) {
+    if !is_short_and_whole(shared, bytes.len()) {
+        // SAFETY: the caller's promise, and `bytes` is readable.
+        return unsafe { bulk::copy(shared, bytes.as_ptr(), bytes.len()) };
+    }
+    for (index, value) in bytes.as_chunks::<WORD>().0.iter().enumerate() {
+        // SAFETY: the word is aligned, and inside the range.
+        let word = unsafe { &*shared.cast::<AtomicU64>().add(index) };
+        word.store(u64::from_ne_bytes(*value), Relaxed);
+    }
+}
+
+/// Cuts `bytes`, which are to go to `address`, into their body, their last aligned word if they
+/// have one, and the odd bytes after it. Programs wait for a write by watching those last two.
+#[inline(always)]
+pub(crate) fn split_tail(address: usize, bytes: &[u8]) -> (&[u8], Option<&[u8; WORD]>, &[u8]) {
+    let odd_len = address.wrapping_add(bytes.len()) % WORD;
+    let (even, odd) = bytes.split_at(bytes.len().saturating_sub(odd_len));
+    match even.split_last_chunk() {
+        Some((body, word)) => (body, Some(word), odd),
+        None => (even, None, odd),
+    }
+}
+
+/// As [`write`], but whoever sees the last aligned word, or a later byte, sees all before it.
+///
+/// # Safety
+///
+/// As for [`write`].
+#[inline(always)]
+pub(crate) unsafe fn write_tail_last(shared: *mut u8, bytes: &[u8]) {
+    let (body, word, odd) = split_tail(shared.addr(), bytes);
+    // SAFETY: the three parts make up the range, and `split_tail` aligned the word.
+    unsafe {
+        write(shared, body);
+        if let Some(word) = word {
+            AtomicU64::from_ptr(shared.add(body.len()).cast())
+                .store(u64::from_ne_bytes(*word), Release);
+        }
+        let odd_start = shared.add(bytes.len() - odd.len());
+        for (index, byte) in odd.iter().enumerate() {
+            AtomicU8::from_ptr(odd_start.add(index)).store(*byte, Release);
+        }
+    }
+}
+
+pub(crate) use bulk::fill;
+
+/// The C library's routines, called from assembly so that the compiler cannot see what they are.
+#[cfg(target_arch = "x86_64")]
+mod bulk {
+    use std::arch::asm;
+
+    /// # Safety
+    ///
+    /// `len` bytes must be readable at `from` and writable at `to`.
+    #[inline(always)]
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: a call by the C convention, which acts as relaxed atomic loads and stores would.
+        unsafe {
+            asm!(
+                "call {}", in(reg) libc::memmove as *const (),
+                in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"),
+            );
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `len` bytes must be writable at `to`.
+    #[inline(always)]
+    pub unsafe fn fill(to: *mut u8, byte: u8, len: usize) {
+        // SAFETY: a call by the C convention, which acts as relaxed atomic stores would.
+        unsafe {
+            asm!(
+                "call {}", in(reg) libc::memset as *const (),
+                in("rdi") to, in("esi") u32::from(byte), in("rdx") len, clobber_abi("C"),
+            );
+        }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod bulk {
+    use super::{AtomicU8, AtomicU64, Relaxed, WORD};
+
+    /// # Safety
+    ///
+    /// `len` bytes must be readable at `from` and writable at `to`.
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+        let is_aligned = (to.addr() | from.addr()).is_multiple_of(WORD);
+        let words = if is_aligned { len / WORD } else { 0 };
+        // SAFETY: every access is inside the two ranges, and aligned.
+        unsafe {
+            for index in 0..words {
+                let value = (*from.cast::<AtomicU64>().add(index)).load(Relaxed);
+                (*to.cast::<AtomicU64>().add(index)).store(value, Relaxed);
+            }
+            for index in words * WORD..len {
+                let value = (*from.cast::<AtomicU8>().add(index)).load(Relaxed);
+                (*to.cast::<AtomicU8>().add(index)).store(value, Relaxed);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `len` bytes must be writable at `to`.
+    pub unsafe fn fill(to: *mut u8, byte: u8, len: usize) {
+        for index in 0..len {
+            // SAFETY: the byte is inside the range.
+            unsafe { AtomicU8::from_ptr(to.add(index)) }.store(byte, Relaxed);
+        }
+    }
+}
