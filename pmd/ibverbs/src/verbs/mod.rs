@@ -1,0 +1,5 @@
+//! libibverbs.
+
+mod names;
+mod rates;
+mod strings;
