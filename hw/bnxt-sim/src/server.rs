@@ -45,6 +45,7 @@ impl Server {
         let listener = UnixListener::bind(path)?;
         // Linux gives the rest of a reply only 50 ms, which a busy host's scheduler can use up.
         card.model().firmware.mailbox.splits_replies = false;
+        card.model().host.is_served = true;
         Ok(Self {
             card,
             listener,

@@ -1,6 +1,6 @@
 //! Congestion control, the one command that is wrapped in TLVs.
 
-use super::{Header, SLOT_SIZE};
+use super::{Header, SLOT_SIZE, SideHeader};
 use crate::layout::{U16, U32, U64};
 
 crate::layout! {
@@ -43,6 +43,19 @@ crate::layout! {
         gen1_modify_mask: U64,
         /// Tuning that only applies as far as the mask above selects it.
         gen1_parameters: [u8; 72],
+    }
+
+    /// Asks for the settings of congestion control.
+    pub struct QueryRoceCc: 16 { header: Header }
+
+    /// The answer to [`QueryRoceCc`].
+    pub struct RoceCc: 48 {
+        tlv: TlvHeader,
+        header: SideHeader,
+        enable_cc: u8,
+        /// DSCP in bits 7:2, ECN in bits 1:0.
+        tos: u8,
+        _tuning: [u8; 22],
     }
 }
 

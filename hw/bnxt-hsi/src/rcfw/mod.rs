@@ -208,6 +208,7 @@ commands! {
     QUERY_SRQ = 0x08, QuerySrq -> SrqAttributes;
     CREATE_CQ = 0x09, CreateCq;
     DESTROY_CQ = 0x0a, DestroyCq;
+    RESIZE_CQ = 0x0c, ResizeCq;
     ALLOCATE_MRW = 0x0d, AllocateMrw;
     DEALLOCATE_KEY = 0x0e, DeallocateKey;
     REGISTER_MR = 0x0f, RegisterMr;
@@ -222,6 +223,7 @@ commands! {
     QUERY_FUNC = 0x83, QueryFunc -> FuncAttributes;
     QUERY_VERSION = 0x8b, QueryVersion;
     MODIFY_ROCE_CC = 0x8c, ModifyRoceCc(ModifyRoceCc::BASE_LEN);
+    QUERY_ROCE_CC = 0x8d, QueryRoceCc -> RoceCc;
     QUERY_ROCE_STATS = 0x8e, QueryRoceStats -> RoceStats;
     QUERY_ROCE_STATS_EXT = 0x92, QueryRoceStatsExt -> RoceStatsExt;
 }

@@ -27,6 +27,18 @@ crate::layout! {
     /// Destroys a CQ. The reply is a [`DestroyCqReply`](super::DestroyCqReply).
     pub struct DestroyCq: 24 { header: Header, cq_id: U32, _pad: U32 }
 
+    /// Moves a CQ to a new ring. The old one ends with a cut-off entry, which a doorbell answers.
+    pub struct ResizeCq: 40 {
+        header: Header,
+        cq_id: U32,
+        /// The entries from bit [`ResizeCq::SIZE_AT`] on; below them, as in [`CreateCq`].
+        size_pg_size_lvl: U32,
+        pbl: U64,
+        /// The offset of the first entry in its page.
+        fco: U32,
+        _pad: U32,
+    }
+
     /// Creates an SRQ. The reply's `xid` is its id.
     pub struct CreateSrq: 56 {
         header: Header,
@@ -58,4 +70,9 @@ crate::layout! {
 impl CreateCq {
     /// Header flag: overwrite old entries instead of reporting an overrun.
     pub const FLAG_NO_OVERFLOW_DETECTION: u16 = 0x1;
+}
+
+impl ResizeCq {
+    /// Where the count of entries starts in `size_pg_size_lvl`.
+    pub const SIZE_AT: u32 = 5;
 }

@@ -45,6 +45,8 @@ pub(crate) struct Host {
     pub mac: [u8; 6],
     /// The largest Ethernet payload that the wire carries.
     pub mtu: u16,
+    /// The driver is a guest's, and so may pass on what its applications post.
+    pub is_served: bool,
     /// The time of the current step.
     pub now: Instant,
     pub memory: Memory,
@@ -63,6 +65,7 @@ impl Host {
             chip,
             mac,
             mtu,
+            is_served: false,
             now: Instant::now(),
             memory: Memory::default(),
             context_limits: None,

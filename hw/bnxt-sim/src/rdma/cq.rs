@@ -7,6 +7,7 @@ use zerocopy::{IntoBytes, transmute};
 
 use super::fault::PlannedFaults;
 use super::position::Position;
+use super::qp::Identity;
 use crate::host::{Host, PageList, Table};
 use crate::profile;
 use crate::violation::ViolationKind;
@@ -97,6 +98,10 @@ pub(super) struct Cq {
     unread: u32,
     /// The entries written since the last solicited or failed one.
     since_solicited: u32,
+    /// It has been resized, and the host has yet to reach the end of the old ring.
+    is_cut_off: bool,
+    /// Whether the host's epoch is the opposite of the ring's lap. It runs on across a resize.
+    is_epoch_flipped: bool,
 }
 
 impl Cq {
@@ -118,11 +123,42 @@ impl Cq {
             producer: Position::default(),
             unread: 0,
             since_solicited: u32::MAX,
+            is_cut_off: false,
+            is_epoch_flipped: false,
         }
     }
 
+    /// Ends the ring with a cut-off entry, in the place that it keeps free, and goes on in `pages`.
+    /// False if it has failed, or the last resize is not over.
+    pub fn resize(&mut self, host: &mut Host, pages: PageList, size: u32) -> bool {
+        let mut cut_off: Entry = [0; cqe::SIZE];
+        cut_off[cqe::TYPE_TOGGLE_OFFSET] = cqe::kind::CUT_OFF;
+        if self.has_failed || self.is_cut_off || !self.write(host, transmute!(cut_off), false) {
+            return false;
+        }
+        (self.pages, self.size, self.is_cut_off) = (pages, size, true);
+        (self.producer, self.unread) = (Position::default(), 0);
+        true
+    }
+
+    /// The host has moved to the start of the new ring.
+    pub fn acknowledge_cut_off(&mut self, at: Position) -> Result<(), String> {
+        if !self.is_cut_off || at.index != 0 {
+            return Err(format!(
+                "{at} is not the start of a CQ that was just resized"
+            ));
+        }
+        (self.is_cut_off, self.is_epoch_flipped) = (false, at.epoch);
+        Ok(())
+    }
+
     #[inline]
-    pub fn consume(&mut self, to: Position) -> Result<(), String> {
+    pub fn consume(&mut self, mut to: Position) -> Result<(), String> {
+        if self.is_cut_off {
+            // It is about the old ring, which takes no more entries.
+            return Ok(());
+        }
+        to.epoch ^= self.is_epoch_flipped;
         let unread = (to.index < self.size).then(|| self.producer.after(to, self.size));
         match unread.filter(|unread| *unread <= self.unread) {
             Some(unread) => self.unread = unread,
@@ -187,10 +223,24 @@ impl Cq {
 /// Where an entry goes.
 #[derive(Clone, Copy)]
 pub(super) struct Completion {
-    pub cq: u32,
-    pub qpn: u32,
+    cq: u32,
+    qpn: u32,
+    /// An overrun may be an application's doing.
+    is_exposed: bool,
     /// The sender asked for an event, or it reports a failure.
-    pub is_solicited: bool,
+    is_solicited: bool,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub fn new(cq: u32, owner: &Identity, is_solicited: bool) -> Self {
+        Self {
+            cq,
+            qpn: owner.number,
+            is_exposed: owner.is_exposed,
+            is_solicited,
+        }
+    }
 }
 
 pub(super) struct CompletionQueues {
@@ -260,7 +310,7 @@ impl CompletionQueues {
             return self.fail(host, creq, completion.cq, is_send);
         };
         for entry in entries {
-            if cq.is_full() {
+            if cq.is_full() && !completion.is_exposed {
                 let message = format!(
                     "CQ {} of {} entries is overrun by QP {}",
                     completion.cq, cq.size, completion.qpn

@@ -21,10 +21,12 @@ impl Engine {
         let outcome = match doorbell.kind() {
             Kind::Sq | Kind::Rq => self.ring_qp(page, doorbell),
             Kind::Srq | Kind::SrqArm | Kind::SrqArmEnable => self.ring_srq(host, page, doorbell),
-            Kind::Cq | Kind::CqArmSolicited | Kind::CqArmAll | Kind::CqArmEnable => {
-                self.ring_cq(host, page, doorbell)
-            }
-            _ => Err("the card offers neither pushed requests nor CQ resizing".into()),
+            Kind::Cq
+            | Kind::CqArmSolicited
+            | Kind::CqArmAll
+            | Kind::CqArmEnable
+            | Kind::CqCutoffAck => self.ring_cq(host, page, doorbell),
+            _ => Err("the card takes no pushed requests".into()),
         };
         if let Err(problem) = outcome {
             let (kind, xid) = (doorbell.kind(), doorbell.xid());
@@ -46,10 +48,15 @@ impl Engine {
             Source::Shared { .. } => return Err("the QP receives from an SRQ".into()),
         };
         match state {
-            qp_state::RTS => ring.produce(Position::of(doorbell))?,
+            qp_state::RTS | qp_state::SQD => ring.produce(Position::of(doorbell))?,
             qp_state::INIT | qp_state::RTR if !is_send => ring.produce(Position::of(doorbell))?,
             // The host flushes these by itself. Only their epoch matters, after a reset.
             qp_state::ERR => ring.producer.epoch = doorbell.epoch(),
+            // Linux's library does not look at the state. The request waits.
+            _ if qp.identity.is_exposed => {
+                ring.produce(Position::of(doorbell))?;
+                qp.sq.was_posted_early |= is_send;
+            }
             _ => return Err(format!("the QP is in state {state}")),
         }
         if is_send {
@@ -95,6 +102,9 @@ impl Engine {
         if kind == Kind::CqArmEnable {
             expect_page(page, PRIVILEGED_PAGE)?;
             cq.notifier.enable(host.chip, doorbell.toggle());
+        } else if kind == Kind::CqCutoffAck {
+            expect_page(page, cq.dpi)?;
+            cq.acknowledge_cut_off(Position::of(doorbell))?;
         } else {
             expect_page(page, cq.dpi)?;
             cq.consume(Position::of(doorbell))?;

@@ -11,7 +11,7 @@ use zerocopy::transmute;
 use super::Shared;
 use super::cq::Completion;
 use super::keys::AccessError;
-use super::qp::{Qp, Service};
+use super::qp::{Identity, Qp, Service};
 use super::receive_queue::Source;
 use crate::host::{DmaFault, Host};
 use crate::violation::ViolationKind;
@@ -41,6 +41,16 @@ impl SendError {
             status: request_status::LOCAL_QP_OPERATION,
             reason,
             violation: Some(problem.into()),
+        }
+    }
+
+    /// A request that is well formed, and that a driver passes on without looking.
+    #[cold]
+    pub fn misuse(owner: &Identity, reason: u8, problem: String) -> Self {
+        if owner.is_exposed {
+            Self::new(request_status::LOCAL_QP_OPERATION, reason)
+        } else {
+            Self::malformed(reason, problem)
         }
     }
 
@@ -199,7 +209,7 @@ impl Qp {
             Cause::Command => (requester_error::NONE, responder_error::NONE),
             Cause::Send(error) => {
                 *error.counter(errors) += 1;
-                if let Some(problem) = &error.violation {
+                if let Some(problem) = error.violation.filter(|_| !self.sq.was_posted_early) {
                     let (number, at) = (self.identity.number, self.sq.ring.consumer);
                     host.violation(
                         ViolationKind::Descriptor,
@@ -300,11 +310,7 @@ impl Qp {
         shared.cqs.post(
             host,
             shared.creq,
-            Completion {
-                cq,
-                qpn: self.identity.number,
-                is_solicited: true,
-            },
+            Completion::new(cq, &self.identity, true),
             entry,
         );
     }

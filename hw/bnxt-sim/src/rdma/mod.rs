@@ -58,6 +58,7 @@ struct Shared {
     creq: u16,
     /// The ECN bits that congestion control adds to new paths.
     ecn: u8,
+    controls_congestion: bool,
 }
 
 impl Shared {
@@ -71,6 +72,7 @@ impl Shared {
             statistics: Statistics::default(),
             creq,
             ecn: 0,
+            controls_congestion: false,
         }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Identity {
     pub pd: u32,
     pub dpi: u32,
     pub has_reserved_lkey: bool,
+    /// An application may be posting on it, and its mistakes are not the driver's.
+    pub is_exposed: bool,
     /// Where the host keeps the card's records of outgoing and incoming reads.
     pub orrq: u64,
     pub irrq: u64,
@@ -52,7 +54,7 @@ pub(super) struct Connection {
     pub path: Path,
     pub mtu: Mtu,
     pub responder: Responder,
-    /// There is one in RTS alone.
+    /// There is one in RTS and SQD.
     pub requester: Option<Requester<Work>>,
 }
 
@@ -74,7 +76,7 @@ impl Qp {
 
     #[inline]
     pub fn is_receiving(&self) -> bool {
-        matches!(self.state(), qp_state::RTR | qp_state::RTS)
+        (qp_state::RTR..=qp_state::SQD).contains(&self.state())
     }
 
     pub fn uses_cq(&self, cq: u32) -> bool {

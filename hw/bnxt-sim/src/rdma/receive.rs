@@ -142,11 +142,7 @@ impl Qp {
             ..ReceiveUd::default()
         };
         entry.set_source_and_tag(header.source_qpn, tag);
-        let completion = Completion {
-            cq: receiver.cq,
-            qpn: owner.number,
-            is_solicited: header.solicited,
-        };
+        let completion = Completion::new(receiver.cq, owner, header.solicited);
         shared
             .cqs
             .post(host, shared.creq, completion, transmute!(entry))
@@ -313,11 +309,7 @@ impl Target for Inbound<'_> {
             tag: tag.into(),
             ..ReceiveRc::default()
         };
-        let completion = Completion {
-            cq: self.receiver.cq,
-            qpn: self.owner.number,
-            is_solicited: message.solicited,
-        };
+        let completion = Completion::new(self.receiver.cq, self.owner, message.solicited);
         self.shared
             .cqs
             .post(self.host, self.shared.creq, completion, transmute!(entry))

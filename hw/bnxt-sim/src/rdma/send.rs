@@ -38,6 +38,7 @@ impl Qp {
             outlet,
             owner: &self.identity,
             sq: &mut self.sq,
+            starts_requests: is_sending,
         };
         let turn = match &mut self.service {
             Service::Datagram { endpoint, mtu } if is_sending => {
@@ -77,6 +78,8 @@ struct Sender<'a, 'wire> {
     outlet: &'a mut Outlet<'wire>,
     owner: &'a Identity,
     sq: &'a mut SendQueue,
+    /// False in SQD, where only those that have started go on.
+    starts_requests: bool,
 }
 
 impl Sender<'_, '_> {
@@ -89,6 +92,7 @@ impl Sender<'_, '_> {
             outlet,
             owner,
             sq,
+            ..
         } = self;
         while sq.has_request() {
             let work = sq.fetch(&mut host.memory)?;
@@ -96,7 +100,7 @@ impl Sender<'_, '_> {
             let immediate = match request.wqe_type {
                 kind::SEND => None,
                 kind::SEND_WITH_IMMEDIATE => Some(request.immediate.get()),
-                other => return Err(unsupported(other, requester_error::SERVICE_TYPE)),
+                other => return Err(unsupported(owner, other, requester_error::SERVICE_TYPE)),
             };
             let length = request.length.get();
             sq.check_length(work, owner.claim(LOCAL_READ), length)?;
@@ -116,7 +120,8 @@ impl Sender<'_, '_> {
                     ));
                 }
                 None => {
-                    return Err(SendError::malformed(
+                    return Err(SendError::misuse(
+                        owner,
                         requester_error::INVALID_AH,
                         format!("names the unknown address handle {id}"),
                     ));
@@ -214,7 +219,7 @@ impl Sender<'_, '_> {
         };
         loop {
             let Some(packet) = requester.next_packet() else {
-                if !self.sq.has_request() || !requester.wants_request() {
+                if !(self.starts_requests && self.sq.has_request() && requester.wants_request()) {
                     return Ok(Turn::Done);
                 }
                 match self.start_request(requester, connection.mtu) {
@@ -230,6 +235,7 @@ impl Sender<'_, '_> {
                 outlet,
                 owner,
                 sq,
+                ..
             } = self;
             sq.reload(&mut host.memory, packet.work)?;
             let fill = |memory: &mut _, room: &mut _| {
@@ -278,7 +284,7 @@ impl Sender<'_, '_> {
                 Ok(false)
             };
         }
-        let request = decode(sq)?;
+        let request = decode(sq, owner)?;
         let length = request.remote.length;
         let claim = owner.claim(if request.operation.fetches() {
             mr_access::LOCAL_WRITE
@@ -317,7 +323,7 @@ impl Sender<'_, '_> {
 
 /// The fetched request of an RC QP.
 #[inline]
-fn decode(sq: &SendQueue) -> Result<Request, SendError> {
+fn decode(sq: &SendQueue, owner: &Identity) -> Result<Request, SendError> {
     let (rdma, atomic): (wqe::Rdma, wqe::Atomic) = (sq.wqe.header(), sq.wqe.header());
     let immediate = Some(rdma.immediate.get());
     let range = Remote {
@@ -349,7 +355,7 @@ fn decode(sq: &SendQueue) -> Result<Request, SendError> {
             },
             word,
         ),
-        other => return Err(unsupported(other, requester_error::OPCODE)),
+        other => return Err(unsupported(owner, other, requester_error::OPCODE)),
     };
     let fence = match rdma.flags {
         bits if bits & flags::FENCE != 0 => Fence::All,
@@ -365,7 +371,8 @@ fn decode(sq: &SendQueue) -> Result<Request, SendError> {
 }
 
 #[cold]
-fn unsupported(wqe_type: u8, reason: u8) -> SendError {
+fn unsupported(owner: &Identity, wqe_type: u8, reason: u8) -> SendError {
+    let problem = || format!("has type {wqe_type:#x}, which this QP cannot run");
     match wqe_type {
         // A card has these and we do not, which is not the driver's mistake.
         kind::SEND_WITH_INVALIDATE | kind::LOCAL_INVALIDATE | kind::FAST_REGISTER => {
@@ -374,9 +381,9 @@ fn unsupported(wqe_type: u8, reason: u8) -> SendError {
                 requester_error::INVALID_OPERATION,
             )
         }
-        _ => SendError::malformed(
-            reason,
-            format!("has type {wqe_type:#x}, which this QP cannot run"),
-        ),
+        kind::WRITE..=kind::READ | kind::COMPARE_AND_SWAP | kind::FETCH_AND_ADD | kind::BIND => {
+            SendError::misuse(owner, reason, problem())
+        }
+        _ => SendError::malformed(reason, problem()),
     }
 }

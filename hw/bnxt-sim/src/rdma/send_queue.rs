@@ -82,6 +82,8 @@ pub(super) struct SendQueue {
     /// The request that was last read, which `loaded` names.
     pub wqe: Wqe,
     loaded: Option<Work>,
+    /// A request came before RTS, when the host could not know its PSNs.
+    pub was_posted_early: bool,
     pages: PageList,
     /// Flags that every request has.
     forced_flags: u8,
@@ -103,6 +105,7 @@ impl SendQueue {
             geometry,
             wqe: Wqe::new(),
             loaded: None,
+            was_posted_early: false,
             pages,
             forced_flags: if signals_all { flags::SIGNAL } else { 0 },
             next: Position::default(),
@@ -116,7 +119,7 @@ impl SendQueue {
     /// As in Linux, the MSN table goes on where it was.
     pub fn reset(&mut self) {
         self.ring.reset();
-        self.next = self.ring.consumer;
+        (self.next, self.was_posted_early) = (self.ring.consumer, false);
         (self.completed, self.signalled, self.reported, self.loaded) = (0, 0, 0, None);
     }
 
@@ -144,7 +147,7 @@ impl SendQueue {
         // These kinds have a fixed size, and other uses for the field.
         let slots = match header.wqe_type {
             kind::COMPARE_AND_SWAP | kind::FETCH_AND_ADD => USUAL_SLOTS as u8,
-            kind::BIND => HEADER_SLOTS as u8,
+            kind::BIND | kind::LOCAL_INVALIDATE | kind::FAST_REGISTER => HEADER_SLOTS as u8,
             _ => header.wqe_size,
         };
         let work = Work {
@@ -352,11 +355,7 @@ impl SendQueue {
         shared.cqs.post(
             host,
             shared.creq,
-            Completion {
-                cq: self.cq,
-                qpn: owner.number,
-                is_solicited,
-            },
+            Completion::new(self.cq, owner, is_solicited),
             transmute!(entry),
         );
     }

@@ -2,14 +2,14 @@
 
 use bnxt_hsi::doorbell;
 use bnxt_hsi::rcfw::{
-    DeinitializeFw, FuncAttributes, InitializeFw, MAX_READ_DEPTH, ModifyRoceCc, QueryVersion,
-    SLOT_SIZE, VersionReply,
+    DeinitializeFw, FuncAttributes, InitializeFw, MAX_READ_DEPTH, ModifyRoceCc, QueryRoceCc,
+    QueryVersion, RoceCc, SLOT_SIZE, TlvHeader, VersionReply,
 };
 use bnxt_hsi::regs::Chip;
 use bnxt_hsi::wqe::{STATIC_MAX_SGES, VARIABLE_MAX_SGES};
 use zerocopy::transmute;
 
-use super::{Outcome, Refusal, done, require};
+use super::{Outcome, Refusal, answer_after, done, require};
 use crate::host::{ContextLimits, Host};
 use crate::profile;
 use crate::rdma::{Engine, has_msn_table};
@@ -136,6 +136,26 @@ impl Engine {
         if command.modify_mask.get() & ModifyRoceCc::MASK_TOS_ECN != 0 {
             self.shared.ecn = command.tos & ECN_MASK;
         }
+        if command.modify_mask.get() & ModifyRoceCc::MASK_ENABLE_CC != 0 {
+            self.shared.controls_congestion = command.enable_cc != 0;
+        }
         done(0u32)
+    }
+
+    pub(super) fn query_congestion_control(&self, host: &mut Host, query: QueryRoceCc) -> Outcome {
+        let header_at = size_of::<TlvHeader>();
+        let settings = RoceCc {
+            tlv: TlvHeader {
+                discriminator: TlvHeader::DISCRIMINATOR.into(),
+                kind: TlvHeader::ROCE_COMMAND.into(),
+                length: ((size_of::<RoceCc>() - header_at) as u16).into(),
+                total_slots: (size_of::<RoceCc>() / SLOT_SIZE) as u8,
+                ..TlvHeader::default()
+            },
+            enable_cc: self.shared.controls_congestion.into(),
+            tos: self.shared.ecn,
+            ..RoceCc::default()
+        };
+        answer_after(host, query, settings, header_at)
     }
 }

@@ -149,6 +149,7 @@ impl Engine {
             )),
             opcode::DEINITIALIZE_FW => self.deinitialize(host, &parse(slots)?),
             opcode::MODIFY_ROCE_CC => self.modify_congestion_control(&parse(slots)?),
+            opcode::QUERY_ROCE_CC => self.query_congestion_control(host, parse(slots)?),
             opcode::QUERY_ROCE_STATS => answer(
                 host,
                 parse::<rcfw::QueryRoceStats>(slots)?,
@@ -169,6 +170,7 @@ impl Engine {
             opcode::REGISTER_MR => self.register_mr(host, &parse(slots)?),
             opcode::DEREGISTER_MR => self.deregister_mr(&parse(slots)?),
             opcode::CREATE_CQ => self.create_cq(host, &parse(slots)?),
+            opcode::RESIZE_CQ => self.resize_cq(host, &parse(slots)?),
             opcode::DESTROY_CQ => self.destroy_cq(&parse(slots)?),
             opcode::CREATE_SRQ => self.create_srq(host, &parse(slots)?),
             opcode::QUERY_SRQ => self.query_srq(host, parse(slots)?),
@@ -196,8 +198,17 @@ fn parse<C: Command>(slots: &[u8]) -> Result<C, Refusal> {
         .map_err(too_short)
 }
 
-/// Writes as much of `answer` as the query's side buffer holds.
-fn answer<Q: Query>(host: &mut Host, mut query: Q, mut answer: Q::Answer) -> Outcome {
+fn answer<Q: Query>(host: &mut Host, query: Q, answer: Q::Answer) -> Outcome {
+    answer_after(host, query, answer, 0)
+}
+
+/// Writes as much of `answer` as the query's side buffer holds, with its header at `header_at`.
+fn answer_after<Q: Query>(
+    host: &mut Host,
+    mut query: Q,
+    mut answer: Q::Answer,
+    header_at: usize,
+) -> Outcome {
     let Header {
         opcode,
         cookie,
@@ -214,7 +225,7 @@ fn answer<Q: Query>(host: &mut Host, mut query: Q, mut answer: Q::Answer) -> Out
         resp_size: length.div_ceil(SLOT_SIZE) as u8,
         ..SideHeader::default()
     };
-    bytes[..size_of::<SideHeader>()].copy_from_slice(header.as_bytes());
+    bytes[header_at..][..size_of::<SideHeader>()].copy_from_slice(header.as_bytes());
     host.memory
         .write(resp_addr.get(), &bytes[..length], "a command's side buffer")?;
     done(length as u32)

@@ -42,13 +42,13 @@ impl Engine {
             from
         };
         check_transition(qp.identity.is_rc, from, to, mask)?;
-        let attributes = QpAttributes {
+        let mut attributes = QpAttributes {
             state: to,
             ..updated(qp.attributes, command)?
         };
         match (from, to) {
             (_, ERR) => qp.fail(host, &mut self.shared, Cause::Command),
-            (_, RESET) => reset(qp),
+            (_, RESET) => attributes = reset(qp),
             (INIT, RTR) => {
                 qp.service = open(
                     host,
@@ -58,10 +58,14 @@ impl Engine {
                     command.network(),
                 )?
             }
-            (RTR, RTS) => start_sending(host, qp, &attributes)?,
+            (RTR, RTS) => start_sending(host, qp, &attributes, Psn::new(attributes.sq_psn.get()))?,
+            (SQD, SQD) => retune(host, &self.shared, qp, &attributes, command)?,
             _ => {}
         }
         qp.attributes = attributes;
+        if to == RTS && qp.sq.has_request() {
+            self.schedule.wake(qp);
+        }
         match &mut qp.service {
             Service::Datagram { endpoint, .. } => endpoint.qkey = attributes.qkey.get(),
             Service::Connected(connection) => {
@@ -75,7 +79,7 @@ impl Engine {
 
 fn check_transition(is_rc: bool, from: u8, to: u8, mask: u32) -> Result<(), Refusal> {
     let (needed, forbidden) = match (from, to, is_rc) {
-        _ if mask & RESIZE != 0 || to == SQD => return Err(Refusal::NOT_IMPLEMENTED),
+        _ if mask & RESIZE != 0 => return Err(Refusal::NOT_IMPLEMENTED),
         (_, RESET | ERR, _) | (INIT, INIT, _) | (RTR, RTR, _) => (0, 0),
         // The QP may have failed without the driver's having heard yet.
         (ERR, ..) => return Err(Refusal::blameless(status::INVALID_COMMAND)),
@@ -85,8 +89,13 @@ fn check_transition(is_rc: bool, from: u8, to: u8, mask: u32) -> Result<(), Refu
         (INIT, RTR, false) => (PATH_MTU | SGID_INDEX, SRC_MAC),
         (RTR, RTS, true) => (REQUESTER, RESPONDER | PKEY),
         (RTR, RTS, false) => (SQ_PSN, RESPONDER | PKEY),
-        (RTS, RTS, _) if mask & (ADDRESS | REQUESTER) != 0 => return Err(Refusal::NOT_IMPLEMENTED),
-        (RTS, RTS, _) => (0, 0),
+        (SQD, SQD, _) if mask & (SQ_PSN | RQ_PSN | MAX_DEST_RD_ATOMIC) == 0 => (0, 0),
+        (RTS | SQD, RTS | SQD, _)
+            if mask & (ADDRESS | REQUESTER | RQ_PSN | MAX_DEST_RD_ATOMIC) != 0 =>
+        {
+            return Err(Refusal::NOT_IMPLEMENTED);
+        }
+        (RTS | SQD, RTS | SQD, _) => (0, 0),
         _ => {
             return Err(Refusal::out_of_order(format!(
                 "a QP cannot go from state {from} to {to}"
@@ -146,12 +155,61 @@ fn updated(mut attributes: QpAttributes, command: &ModifyQp) -> Result<QpAttribu
     Ok(attributes)
 }
 
-fn reset(qp: &mut Qp) {
+/// Empties the QP, and returns the attributes that it was created with.
+fn reset(qp: &mut Qp) -> QpAttributes {
     qp.service = Service::Closed;
     qp.sq.reset();
     qp.receiver.is_holding = false;
     if let Source::Own(queue) = &mut qp.receiver.source {
         queue.ring.reset();
+    }
+    let old = qp.attributes;
+    QpAttributes {
+        sq_size: old.sq_size,
+        rq_size: old.rq_size,
+        sq_sge: old.sq_sge,
+        rq_sge: old.rq_sge,
+        src_mac: old.src_mac,
+        ..QpAttributes::default()
+    }
+}
+
+/// Gives a connection that has drained a new path or new retry settings.
+fn retune(
+    host: &mut Host,
+    shared: &Shared,
+    qp: &mut Qp,
+    attributes: &QpAttributes,
+    command: &ModifyQp,
+) -> Result<(), Refusal> {
+    let Service::Connected(connection) = &mut qp.service else {
+        return Ok(());
+    };
+    if command.modify_mask.get() & (ADDRESS | REQUESTER) == 0 {
+        return Ok(());
+    }
+    let drained = connection
+        .requester
+        .as_ref()
+        .filter(|requester| requester.is_idle());
+    let next_psn = drained
+        .ok_or(Refusal::blameless(status::INVALID_COMMAND))?
+        .next_psn();
+    connection.path = checked_path(shared, route(&qp.identity, attributes), command.network())?;
+    start_sending(host, qp, attributes, next_psn)
+}
+
+fn route(owner: &Identity, attributes: &QpAttributes) -> Route {
+    Route {
+        gid_index: attributes.sgid_index.get(),
+        destination: attributes.dgid.into(),
+        destination_mac: attributes.dest_mac,
+        traffic_class: attributes.traffic_class,
+        hop_limit: attributes.hop_limit,
+        flow_label: attributes.flow_label.get() & CreateAh::FLOW_LABEL_MASK,
+        entropy: owner
+            .number
+            .wrapping_mul(attributes.dest_qp_id.get() & QPN_MASK),
     }
 }
 
@@ -176,18 +234,8 @@ fn open(
             mtu,
         });
     }
-    let dest_qpn = attributes.dest_qp_id.get() & QPN_MASK;
-    let route = Route {
-        gid_index: attributes.sgid_index.get(),
-        destination: attributes.dgid.into(),
-        destination_mac: attributes.dest_mac,
-        traffic_class: attributes.traffic_class,
-        hop_limit: attributes.hop_limit,
-        flow_label: attributes.flow_label.get() & CreateAh::FLOW_LABEL_MASK,
-        entropy: owner.number.wrapping_mul(dest_qpn),
-    };
     let responder = Responder::new(ResponderConfig {
-        dest_qpn,
+        dest_qpn: attributes.dest_qp_id.get() & QPN_MASK,
         first_psn: Psn::new(attributes.rq_psn.get()),
         mtu,
         rnr_timer: attributes.min_rnr_timer,
@@ -199,7 +247,7 @@ fn open(
             "the IRRQ",
         )?,
     });
-    let path = checked_path(shared, route, network)?;
+    let path = checked_path(shared, route(owner, attributes), network)?;
     Ok(Service::Connected(Box::new(Connection {
         path,
         mtu,
@@ -208,8 +256,12 @@ fn open(
     })))
 }
 
-fn start_sending(host: &mut Host, qp: &mut Qp, attributes: &QpAttributes) -> Result<(), Refusal> {
-    let first_psn = Psn::new(attributes.sq_psn.get());
+fn start_sending(
+    host: &mut Host,
+    qp: &mut Qp,
+    attributes: &QpAttributes,
+    first_psn: Psn,
+) -> Result<(), Refusal> {
     match &mut qp.service {
         Service::Datagram { endpoint, .. } => endpoint.psn = first_psn,
         Service::Connected(connection) => {

@@ -35,6 +35,7 @@ impl Engine {
             pd: command.pd_id.get(),
             dpi: checked_dpi(host, command.dpi.get())?,
             has_reserved_lkey: has(qp_flags::RESERVED_LKEY_ENABLE),
+            is_exposed: host.is_served || !has(qp_flags::RESERVED_LKEY_ENABLE),
             orrq: command.orrq_addr.get(),
             irrq: command.irrq_addr.get(),
         };
@@ -123,11 +124,15 @@ impl Engine {
             xid: command.qp_id,
             ..qp.attributes
         };
-        if let Service::Connected(connection) = &qp.service {
-            attributes.rq_psn = connection.responder.expected_psn().get().into();
-            if let Some(requester) = &connection.requester {
-                attributes.sq_psn = requester.next_psn().get().into();
+        match &qp.service {
+            Service::Connected(connection) => {
+                attributes.rq_psn = connection.responder.expected_psn().get().into();
+                if let Some(requester) = &connection.requester {
+                    attributes.sq_psn = requester.next_psn().get().into();
+                }
             }
+            Service::Datagram { endpoint, .. } => attributes.sq_psn = endpoint.psn.get().into(),
+            Service::Closed => {}
         }
         // Linux warns about an index that is not in its table, even for a QP that has none yet.
         if self

@@ -1,7 +1,8 @@
 //! Commands about completion queues and shared receive queues.
 
 use bnxt_hsi::rcfw::{
-    CreateCq, CreateSrq, DestroyCq, DestroyCqReply, DestroySrq, Paging, QuerySrq, SrqAttributes,
+    CreateCq, CreateSrq, DestroyCq, DestroyCqReply, DestroySrq, Paging, QuerySrq, ResizeCq,
+    SrqAttributes, status,
 };
 use bnxt_hsi::wqe::{SLOT_SIZE, STATIC_SLOTS};
 use bnxt_hsi::{cqe, doorbell};
@@ -21,19 +22,8 @@ pub(super) const FEWEST_ENTRIES: u32 = 2;
 impl Engine {
     pub(super) fn create_cq(&mut self, host: &mut Host, command: &CreateCq) -> Outcome {
         let (size, dpi) = (command.cq_size.get(), checked_dpi(host, command.dpi.get())?);
-        require!(
-            (FEWEST_ENTRIES..=profile::MAX_CQ_ENTRIES + 1).contains(&size),
-            "it asks for {size} entries"
-        );
         let notifier = notifier(host, command.fco_nq_id.get(), command.handle.get())?;
-        let paging = Paging::from_queue_field(command.pg_size_lvl.get());
-        let pages = ring_pages(
-            host,
-            command.pbl.get(),
-            paging,
-            u64::from(size) * cqe::SIZE as u64,
-            "a CQ",
-        )?;
+        let pages = cq_pages(host, command.pbl.get(), command.pg_size_lvl.get(), size)?;
         if self.shared.cqs.table.count() >= limits(host)?.cqs as usize {
             return Err(Refusal::FULL);
         }
@@ -45,6 +35,26 @@ impl Engine {
                 .table
                 .insert(Cq::new(pages, size, dpi, notifier, detects_overrun)),
         )
+    }
+
+    pub(super) fn resize_cq(&mut self, host: &mut Host, command: &ResizeCq) -> Outcome {
+        let (id, field) = (command.cq_id.get(), command.size_pg_size_lvl.get());
+        let cq = self
+            .shared
+            .cqs
+            .table
+            .get_mut(id)
+            .ok_or_else(|| Refusal::unknown("CQ", id))?;
+        require!(
+            command.fco == 0,
+            "a first entry that is not at the start of its page is not modelled"
+        );
+        let (size, paging) = (field >> ResizeCq::SIZE_AT, field % (1 << ResizeCq::SIZE_AT));
+        let pages = cq_pages(host, command.pbl.get(), paging, size)?;
+        if !cq.resize(host, pages, size) {
+            return Err(Refusal::blameless(status::INVALID_COMMAND));
+        }
+        done(id)
     }
 
     pub(super) fn destroy_cq(&mut self, command: &DestroyCq) -> Outcome {
@@ -163,6 +173,15 @@ pub(super) fn ring_pages(
         PageListKind::Ring,
         what,
     )?)
+}
+
+fn cq_pages(host: &mut Host, base: u64, paging: u32, size: u32) -> Result<PageList, Refusal> {
+    require!(
+        (FEWEST_ENTRIES..=profile::MAX_CQ_ENTRIES + 1).contains(&size),
+        "it asks for {size} entries"
+    );
+    let bytes = u64::from(size) * cqe::SIZE as u64;
+    ring_pages(host, base, Paging::from_queue_field(paging), bytes, "a CQ")
 }
 
 fn notifier(host: &Host, nq: u32, handle: u64) -> Result<Notifier, Refusal> {

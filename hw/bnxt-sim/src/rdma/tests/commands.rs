@@ -42,15 +42,15 @@ fn only_queries_come_before_initialisation_and_they_tell_the_chips_apart() {
 
 #[test]
 fn what_is_not_modelled_is_refused_without_blame() {
-    const RESIZE_CQ: u8 = 0x0c;
+    const CREATE_QP1: u8 = 0x13;
     let mut node = single(Chip::P5);
-    let resize = Header {
-        opcode: RESIZE_CQ,
+    let legacy = Header {
+        opcode: CREATE_QP1,
         cmd_size: 1,
         ..Header::default()
     };
     assert_eq!(
-        node.submit(resize.as_bytes()).status,
+        node.submit(legacy.as_bytes()).status,
         status::NOT_IMPLEMENTED
     );
     let roce_v1 = CreateAh {

@@ -6,3 +6,4 @@ mod node;
 mod queue_pair;
 mod requests;
 mod traffic;
+mod verbs;

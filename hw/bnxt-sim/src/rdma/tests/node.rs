@@ -34,7 +34,7 @@ const NQ_SIZE: u32 = 4096;
 /// A ring that the card fills, read up to `position`.
 pub struct Reader {
     pub id: u32,
-    address: u64,
+    pub address: u64,
     pub position: Position,
 }
 

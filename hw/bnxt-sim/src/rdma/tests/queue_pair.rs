@@ -146,8 +146,15 @@ impl QueuePair {
             command.qp_flags |= qp_flags::SRQ_USED;
             command.srq_id = srq.id.into();
         }
+        let qp = Self::create(node, command);
+        node.run(qp.transition(node, qp_state::INIT));
+        qp
+    }
+
+    /// A QP in RESET.
+    pub fn create(node: &mut Node, command: CreateQp) -> Self {
         let number = node.run(command);
-        let qp = Self {
+        Self {
             number,
             rq: Receives {
                 kind: Kind::Rq,
@@ -160,10 +167,8 @@ impl QueuePair {
             size: command.sq_size.get(),
             address: command.sq_pbl.get(),
             msn: 0,
-            is_rc: kind == qp_kind::RC,
-        };
-        node.run(qp.transition(node, qp_state::INIT));
-        qp
+            is_rc: command.kind == qp_kind::RC,
+        }
     }
 
     /// The command that takes it to `state`.
@@ -280,11 +285,14 @@ impl QueuePair {
         node.ring(Kind::Sq, self.number, self.producer);
     }
 
-    pub fn state(&self, node: &mut Node) -> u8 {
+    pub fn attributes(&self, node: &mut Node) -> QpAttributes {
         node.query(QueryQp {
             qp_id: self.number.into(),
             ..Default::default()
         })
-        .state
+    }
+
+    pub fn state(&self, node: &mut Node) -> u8 {
+        self.attributes(node).state
     }
 }
