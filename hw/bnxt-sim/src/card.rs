@@ -52,11 +52,15 @@ impl Card {
     /// happens here. If another thread is using the card, it does nothing.
     #[inline]
     pub fn step(&self, now: Instant) -> bool {
-        match self.model.try_lock() {
+        let worked = match self.model.try_lock() {
             Ok(mut model) => model.step(now),
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner().step(now),
             Err(TryLockError::WouldBlock) => false,
+        };
+        if worked {
+            self.frontend.alarm.raise();
         }
+        worked
     }
 
     /// Makes something go wrong.
@@ -123,8 +127,11 @@ impl Card {
         self.model().host.log.kept.drain(..).collect()
     }
 
+    /// It wakes a sleeper, which will find whatever the caller changes.
     pub(crate) fn model(&self) -> MutexGuard<'_, Model> {
-        self.model.lock().unwrap_or_else(PoisonError::into_inner)
+        let model = self.model.lock().unwrap_or_else(PoisonError::into_inner);
+        self.frontend.alarm.raise();
+        model
     }
 }
 

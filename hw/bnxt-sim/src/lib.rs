@@ -19,6 +19,7 @@ mod profile;
 mod rdma;
 mod recurring;
 mod server;
+mod sleep;
 mod violation;
 pub mod wire;
 

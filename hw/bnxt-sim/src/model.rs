@@ -8,6 +8,7 @@ use bnxt_hsi::doorbell::{self, Doorbell, Kind, Path};
 use bnxt_hsi::hwrm::AsyncEvent;
 use bnxt_hsi::rcfw::mailbox;
 use bnxt_hsi::regs;
+use bnxt_vfio::EventFd;
 
 use crate::ethernet::{Ethernet, LARGEST_HEADER};
 use crate::fault::{Condition, Fault};
@@ -39,6 +40,8 @@ pub(crate) struct Model {
     /// Faults that wait for the next step, because they need the time or DMA.
     pub due_faults: Vec<Fault>,
     pub fifo_stalled_until: Option<Instant>,
+    /// What the alarms signal, once somebody has slept.
+    pub sleeper: Option<EventFd>,
     recurrence: Option<Recurrence>,
     next_tick: Option<Instant>,
     counters: Counters,
@@ -66,6 +69,7 @@ impl Model {
             fifo_stalled_until: None,
             recurrence: (options.fault)
                 .map(|fault| Recurrence::new(fault, options.fault_period, options.wire.seed)),
+            sleeper: None,
             next_tick: None,
             counters: Counters::default(),
         }

@@ -275,7 +275,7 @@ impl ServerBackend for Backend {
             vectors.resize_with(profile::MSIX_VECTORS.into(), || None);
             let mut files = files.into_iter();
             for vector in vectors.iter_mut().skip(start as usize).take(count as usize) {
-                *vector = files.next();
+                *vector = files.next().map(Into::into);
             }
         }
         Ok(())

@@ -32,6 +32,8 @@ pub struct Config {
     pub max_mrs: u32,
     /// How many address handles it is sized for, where firmware leaves that to the driver.
     pub max_ahs: u32,
+    /// How many completion channels are to have an MSI-X vector of their own, as far as there are any.
+    pub channels: u16,
     /// Where stages and commands are recorded. Keep a clone to read it after a failed open.
     pub journal: Journal,
 }
@@ -48,6 +50,7 @@ impl Default for Config {
             max_srqs: 256,
             max_mrs: 1024,
             max_ahs: 4096,
+            channels: 0,
             journal: Journal::default(),
         }
     }

@@ -38,6 +38,10 @@ pub enum Event {
     },
     /// An SRQ is unusable. The QP that found it out has a `QpFailed` too.
     SrqFailed(SrqId),
+    /// An armed CQ that has no channel has a completion, and is no longer armed.
+    CqNotified(CqId),
+    /// An SRQ has fallen below its limit, which is now 0.
+    SrqLimitReached(SrqId),
     /// The device must be closed. This comes once, and is the last event.
     Failed(Failure),
 }

@@ -21,10 +21,13 @@ pub mod queues;
 mod ring;
 
 pub use bnxt_hsi::regs::Chip;
+pub use bnxt_vfio::EventFd;
 pub use clock::{Clock, SystemClock};
 pub use config::Config;
 pub use datagram::{Datagram, DatagramPort, PortFailure};
-pub use device::{Device, DoorbellPage, Info, Limits, Probe, path_mtu};
+pub use device::{
+    Arm, Arming, CompletionChannel, Device, DoorbellPage, Info, Limits, Probe, path_mtu,
+};
 pub use error::{Error, Failure};
 pub use event::{CqFault, Event, Link, QpFault};
 pub use journal::Journal;

@@ -139,13 +139,22 @@ impl Ring {
 
     /// Tells the card how far the host has come.
     pub(crate) fn notify(&self, kind: Kind) {
+        self.notify_with_toggle(kind, 0);
+    }
+
+    /// As [`notify`](Self::notify), for a doorbell that arms a completion ring.
+    pub(crate) fn notify_with_toggle(&self, kind: Kind, toggle: u8) {
         let (id, epoch) = (self.id.into(), self.on_odd_lap(self.position));
         let doorbell = match self.dialect {
             Dialect::Roce => Doorbell::roce(kind, id).with_epoch(epoch),
             Dialect::EthernetP5 => Doorbell::l2(kind, id),
             Dialect::EthernetP7 => Doorbell::l2(kind, id).with_valid(true).with_epoch(epoch),
         };
-        self.doorbell
-            .ring(doorbell.with_index(self.position % self.entries).0);
+        self.doorbell.ring(
+            doorbell
+                .with_index(self.position % self.entries)
+                .with_toggle(toggle)
+                .0,
+        );
     }
 }

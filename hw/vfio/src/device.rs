@@ -2,7 +2,6 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_IN
 
 use crate::container::Container;
 use crate::host::Host;
-use crate::{Bar, PciAddress, PciFunction, PciIds, Problem, Registers, ioctl};
+use crate::{Bar, EventFd, PciAddress, PciFunction, PciIds, Problem, Registers, ioctl};
 
 const COMMAND: u16 = 0x04;
 const COMMAND_MEMORY: u16 = 1 << 1;
@@ -33,8 +32,7 @@ pub struct VfioFunction {
     ids: PciIds,
     device: Arc<File>,
     config_offset: u64,
-    /// One for each enabled MSI-X vector. Nobody reads them.
-    interrupts: Vec<OwnedFd>,
+    has_msix: bool,
     space: DmaSpace,
     _group: File,
 }
@@ -58,7 +56,7 @@ impl VfioFunction {
             ids: function.ids,
             device: Arc::new(device),
             config_offset: config.offset,
-            interrupts: Vec::new(),
+            has_msix: false,
             space: DmaSpace::new(Arc::new(container), Backing::Huge { node }),
             _group: group,
         };
@@ -151,22 +149,21 @@ impl PciFunction for VfioFunction {
             .map_err(|reason| self.refused("switching the DMA", reason))
     }
 
-    fn enable_msix(&mut self, vectors: u16) -> io::Result<()> {
+    fn enable_msix(&mut self, vectors: u16) -> io::Result<Vec<EventFd>> {
         // Before Linux 6.5 the number cannot change while MSI-X is on.
-        if !self.interrupts.is_empty() {
+        if self.has_msix {
             ioctl::set_msix(&self.device, &[])
                 .map_err(|reason| self.refused("disabling the MSI-X vectors", reason))?;
-            self.interrupts.clear();
+            self.has_msix = false;
         }
+        let refused = |reason| self.refused(format!("enabling {vectors} MSI-X vectors"), reason);
+        let events: io::Result<Vec<_>> = (0..vectors).map(|_| EventFd::new()).collect();
+        let events = events.map_err(refused)?;
         if vectors > 0 {
-            let refused =
-                |reason| self.refused(format!("enabling {vectors} MSI-X vectors"), reason);
-            let events: io::Result<Vec<_>> = (0..vectors).map(|_| ioctl::eventfd()).collect();
-            let events = events.map_err(refused)?;
             ioctl::set_msix(&self.device, &events).map_err(refused)?;
-            self.interrupts = events;
+            self.has_msix = true;
         }
-        Ok(())
+        Ok(events)
     }
 
     fn reset(&mut self) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use bnxt_dma::DmaSpace;
 
-use crate::Bar;
+use crate::{Bar, EventFd};
 
 /// The identity in a function's configuration space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +44,8 @@ pub trait PciFunction: Send {
     /// Allows or stops DMA.
     fn set_bus_master(&mut self, enabled: bool) -> io::Result<()>;
 
-    /// Enables that many MSI-X vectors, whose interrupts nobody waits for; 0 disables them.
-    fn enable_msix(&mut self, vectors: u16) -> io::Result<()>;
+    /// Enables that many MSI-X vectors, and returns what each of them signals; 0 disables them.
+    fn enable_msix(&mut self, vectors: u16) -> io::Result<Vec<EventFd>>;
 
     /// Resets the function, and returns when it can be used again. DMA mappings stay.
     fn reset(&mut self) -> io::Result<()>;

@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use bnxt_dma::{HostPages, Mapping, PAGE_SIZE};
 use vfio_bindings::bindings::vfio::*;
+
+use crate::EventFd;
 
 /// Offsets from `VFIO_BASE`. A container and a device reuse some numbers.
 mod request {
@@ -103,7 +105,7 @@ pub fn eventfd() -> io::Result<OwnedFd> {
 }
 
 /// Enables an MSI-X vector for each of `events`; none disables MSI-X.
-pub fn set_msix(device: &File, events: &[OwnedFd]) -> io::Result<()> {
+pub fn set_msix(device: &File, events: &[EventFd]) -> io::Result<()> {
     let data = match events {
         [] => VFIO_IRQ_SET_DATA_NONE,
         _ => VFIO_IRQ_SET_DATA_EVENTFD,
@@ -112,9 +114,17 @@ pub fn set_msix(device: &File, events: &[OwnedFd]) -> io::Result<()> {
     let size = size_of::<vfio_irq_set>() + events.len() * size_of::<u32>();
     let (flags, first, count) = (data | VFIO_IRQ_SET_ACTION_TRIGGER, 0, events.len() as u32);
     let mut words = vec![size as u32, flags, VFIO_PCI_MSIX_IRQ_INDEX, first, count];
-    words.extend(events.iter().map(|event| event.as_raw_fd().cast_unsigned()));
+    words.extend(
+        events
+            .iter()
+            .map(|event| event.as_fd().as_raw_fd().cast_unsigned()),
+    );
     // SAFETY: the request reads `size` bytes, which `words` has.
-    unsafe { ioctl(device, request::DEVICE_SET_IRQS, address_of(&mut words[..])) }.map(drop)
+    match unsafe { ioctl(device, request::DEVICE_SET_IRQS, address_of(&mut words[..])) }? {
+        0 => Ok(()),
+        // The kernel enables none then, and says how many it could have.
+        free => Err(io::Error::other(format!("the host has only {free} free"))),
+    }
 }
 
 /// Lets the container's devices read and write `memory`, whose pages the kernel pins.

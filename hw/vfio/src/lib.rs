@@ -8,6 +8,7 @@ mod bar;
 #[allow(unsafe_code)]
 mod container;
 mod device;
+mod event_fd;
 mod function;
 pub mod host;
 #[allow(unsafe_code)]
@@ -17,5 +18,6 @@ mod problem;
 pub use address::PciAddress;
 pub use bar::{Bar, DoorbellRegister, Registers};
 pub use device::VfioFunction;
+pub use event_fd::EventFd;
 pub use function::{PciFunction, PciIds};
 pub use problem::Problem;

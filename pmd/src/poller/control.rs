@@ -179,7 +179,7 @@ impl PollerControl {
             }
             Event::SrqFailed(srq) => self.fail_all(device, &format!("SRQ {} failed", srq.0)),
             Event::Failed(failure) => self.fail_all(device, &failure.to_string()),
-            Event::Link(_) | Event::LastWqeReached(_) => {}
+            _ => {}
         }
     }
 

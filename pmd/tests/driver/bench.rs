@@ -10,8 +10,8 @@ use bnxt_driver::queues::{
     SendShape, Sge,
 };
 use bnxt_driver::{
-    Chip, Clock, Config, CqId, Device, Error, Event, Gid, PdId, QpKind, QpSpec, Qpn, Receive,
-    ReceiveSettings, RemoteAccess, Route, SendSettings,
+    Arm, Arming, Chip, Clock, CompletionChannel, Config, CqId, Device, Error, Event, Gid, PdId,
+    QpKind, QpSpec, Qpn, Receive, ReceiveSettings, RemoteAccess, Route, SendSettings,
 };
 use bnxt_hsi::wqe::flags::SIGNAL;
 use bnxt_sim::{Card, LoggedCommand};
@@ -163,6 +163,8 @@ pub struct Host {
     pub device: Device,
     pub pd: PdId,
     pub gid: Gid,
+    /// What its endpoints' CQs notify.
+    pub channel: Option<CompletionChannel>,
 }
 
 impl Host {
@@ -171,6 +173,7 @@ impl Host {
         Self {
             pd: device.alloc_pd().unwrap(),
             gid,
+            channel: None,
             device,
         }
     }
@@ -228,7 +231,7 @@ impl Endpoint {
         .unwrap();
         let mut receives = ReceiveRing::new(&dma, format.wqe_mode, depth).unwrap();
         let cq = device
-            .create_cq((&completions).into(), page.index())
+            .create_cq_on(host.channel.as_ref(), (&completions).into(), page.index())
             .unwrap();
         let spec = QpSpec {
             kind: QpKind::Connected { access },
@@ -276,6 +279,10 @@ impl Endpoint {
             end.sends.connect(SEND_SETTINGS.psn, settings.mtu.into());
         }
         ends
+    }
+
+    pub fn arm(&mut self, arming: &mut Arming, arm: Arm) {
+        arming.arm(&self.completions, arm, &mut self.ringer);
     }
 
     pub fn post(&mut self, operation: Operation, data: Sge) {

@@ -8,4 +8,5 @@ mod ethernet;
 mod faults;
 mod limits;
 mod memory;
+mod notification;
 mod objects;

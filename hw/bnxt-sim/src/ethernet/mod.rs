@@ -125,6 +125,11 @@ impl Default for Ethernet {
 }
 
 impl Ethernet {
+    /// Whether frames wait for the wire.
+    pub fn has_frames(&self) -> bool {
+        self.may_have_frames
+    }
+
     pub fn doorbell(&mut self, host: &mut Host, doorbell: Doorbell) -> Result<(), &'static str> {
         let (id, has_epoch) = (doorbell.xid(), host.chip == Chip::P7);
         match doorbell.kind() {

@@ -1,28 +1,24 @@
 //! Notification queues and their MSI-X interrupts.
 
-use std::fs::File;
-use std::io::Write;
-
 use bnxt_hsi::doorbell::{Doorbell, Kind, Path};
 use bnxt_hsi::l2::ENTRY_SIZE;
 use bnxt_hsi::regs::Chip;
+use bnxt_vfio::EventFd;
 
 use super::{Memory, Ring};
 
 #[derive(Default)]
 pub(crate) struct Interrupts {
     /// The eventfd of each vector, where somebody waits for it.
-    pub vectors: Vec<Option<File>>,
+    pub vectors: Vec<Option<EventFd>>,
     pub raised: u64,
 }
 
 impl Interrupts {
     fn raise(&mut self, vector: u16) {
         self.raised += 1;
-        if let Some(Some(eventfd)) = self.vectors.get_mut(usize::from(vector))
-            && let Err(error) = eventfd.write_all(&1u64.to_ne_bytes())
-        {
-            tracing::warn!("software NIC: cannot signal MSI-X vector {vector}: {error}");
+        if let Some(Some(eventfd)) = self.vectors.get(usize::from(vector)) {
+            eventfd.signal();
         }
     }
 }

@@ -7,6 +7,7 @@ use bnxt_hsi::regs::{self, Chip, GrcWindow, Location, firmware_status};
 use crossbeam_queue::ArrayQueue;
 
 use crate::profile;
+use crate::wire::Alarm;
 
 const WINDOWS: [GrcWindow; 2] = [GrcWindow::PACING, GrcWindow::HEALTH];
 
@@ -34,6 +35,8 @@ pub(crate) struct Frontend {
     pub status: AtomicU32,
     pub heartbeat: AtomicU32,
     pub firmware_resets: AtomicU32,
+    /// Raised by whatever may give a sleeping card work or a timer, but for its wire.
+    pub alarm: Alarm,
     window_pages: [AtomicU32; WINDOWS.len()],
 }
 
@@ -49,6 +52,7 @@ impl Frontend {
             status: AtomicU32::new(firmware_status::HEALTHY),
             heartbeat: AtomicU32::default(),
             firmware_resets: AtomicU32::default(),
+            alarm: Alarm::default(),
             window_pages: Default::default(),
         }
     }
@@ -59,6 +63,8 @@ impl Frontend {
         if is_crowded_out || self.doorbells.push((offset as u32, value)).is_err() {
             self.doorbells_dropped.fetch_add(1, Relaxed);
         }
+        // The push was sequentially consistent.
+        self.alarm.raise();
     }
 
     fn fifo_room(&self) -> u32 {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bnxt_dma::{Backing, DmaSpace};
 use bnxt_hsi::regs;
-use bnxt_vfio::{Bar, PciFunction, PciIds, Registers};
+use bnxt_vfio::{Bar, EventFd, PciFunction, PciIds, Registers};
 
 use super::ConfigSpace;
 use super::iommu::Attachment;
@@ -91,6 +91,7 @@ impl Model {
         self.reset_with_config();
         self.config.enable_memory();
         self.host.memory.unmap(0, u64::MAX);
+        self.host.interrupts.vectors.clear();
         self.domain.owner += 1;
     }
 }
@@ -164,13 +165,20 @@ impl PciFunction for Function {
         self.change(|model| model.config.set_bus_master(enabled))
     }
 
-    fn enable_msix(&mut self, vectors: u16) -> io::Result<()> {
+    fn enable_msix(&mut self, vectors: u16) -> io::Result<Vec<EventFd>> {
         let limit = profile::MSIX_VECTORS;
         if vectors > limit {
             let problem = format!("the software NIC has {limit} MSI-X vectors, not {vectors}");
             return Err(invalid(problem));
         }
-        self.change(|model| model.config.set_msix(vectors > 0))
+        let events: Vec<_> = (0..vectors)
+            .map(|_| EventFd::new())
+            .collect::<io::Result<_>>()?;
+        self.change(|model| {
+            model.config.set_msix(vectors > 0);
+            model.host.interrupts.vectors = events.iter().cloned().map(Some).collect();
+        })?;
+        Ok(events)
     }
 
     fn reset(&mut self) -> io::Result<()> {

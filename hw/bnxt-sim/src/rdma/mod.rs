@@ -108,6 +108,16 @@ impl Engine {
         self.is_initialized
     }
 
+    /// Whether a command or a QP waits for its turn.
+    pub fn has_work(&self) -> bool {
+        self.channel.has_commands() || self.schedule.ready_count() > 0
+    }
+
+    /// No QP's timer expires before this.
+    pub fn next_timer(&self) -> Option<std::time::Instant> {
+        self.schedule.next_timer()
+    }
+
     pub fn uses_nq(&self, id: u16) -> bool {
         self.is_initialized
             && (self.shared.creq == id

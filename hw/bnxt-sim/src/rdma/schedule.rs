@@ -35,6 +35,10 @@ impl Schedule {
         self.ready.len()
     }
 
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.peek().map(|Reverse((time, _))| *time)
+    }
+
     /// Gives `qp` a turn to send.
     #[inline]
     pub fn wake(&mut self, qp: &mut Qp) {

@@ -4,6 +4,7 @@
 //! blocks. Like a fabric with priority flow control, a wire pushes back when its far end is slow,
 //! and discards only once that end has been stuck for [`STALL_LIMIT`].
 
+mod alarm;
 mod cache;
 mod capture;
 mod faults;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub(crate) use alarm::Alarm;
 pub use faults::{Faults, Tap, Verdict};
 pub use receiver::Receiver;
 pub use transmitter::{Counters, Transmitter};

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
 
+use bnxt_vfio::EventFd;
+
 use super::capture::Capture;
 use super::iface::Iface;
 use super::ring::Reader;
@@ -94,6 +96,15 @@ impl Receiver {
             Source::Unplugged | Source::Switch(_) => Vec::new(),
             Source::Iface(iface) => vec![iface.descriptor()],
             Source::Socket(socket) => lock(socket).descriptors(),
+        }
+    }
+
+    /// Has a wire without [`Self::descriptors`] signal `sleeper` for its next frame. False if one
+    /// is there or on its way.
+    pub(crate) fn set_alarm(&self, sleeper: &EventFd) -> bool {
+        match &self.source {
+            Source::Switch(reader) => reader.set_alarm(sleeper),
+            Source::Unplugged | Source::Iface(_) | Source::Socket(_) => true,
         }
     }
 

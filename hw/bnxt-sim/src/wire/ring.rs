@@ -9,10 +9,12 @@
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
-use super::MAX_FRAME;
+use bnxt_vfio::EventFd;
+
 use super::cache::{self, LINE};
+use super::{Alarm, MAX_FRAME};
 
 /// Room for eight 64 KiB messages.
 const CAPACITY: usize = 512 * 1024;
@@ -52,6 +54,8 @@ struct Shared {
     /// that holds the claim.
     written: Apart<AtomicUsize>,
     read: Apart<AtomicUsize>,
+    /// Wakes the reader at the end of a burst.
+    alarm: Alarm,
 }
 
 // SAFETY: the claim and the two positions give each byte one owner at a time, and every change of
@@ -88,6 +92,7 @@ pub(super) fn new() -> (Writer, Reader) {
         claim,
         written,
         read,
+        alarm: Alarm::default(),
     });
     (
         Writer::new(shared.clone()),
@@ -147,7 +152,7 @@ impl Writer {
     #[inline(always)]
     pub(super) fn make_room(&mut self, length: usize) -> Result<(), Blocked> {
         if !self.has_claim {
-            let position = self.shared.claim.0.swap(CLAIMED, Acquire);
+            let position = self.shared.claim.0.swap(CLAIMED, SeqCst);
             if position == CLAIMED {
                 return Err(Blocked::Busy);
             }
@@ -255,6 +260,7 @@ impl Writer {
             self.has_claim = false;
             self.reserved = self.position;
             self.shared.claim.0.store(self.position, Release);
+            self.shared.alarm.raise();
         }
     }
 }
@@ -281,6 +287,12 @@ pub(super) struct Reader {
 }
 
 impl Reader {
+    /// Has the next burst signal `sleeper`. False if one has come or begun, which may not.
+    pub(super) fn set_alarm(&self, sleeper: &EventFd) -> bool {
+        self.shared.alarm.set(sleeper);
+        self.shared.claim.0.load(SeqCst) == self.position
+    }
+
     /// Whether a frame is waiting. The next drain ends with those that are waiting now.
     #[inline]
     pub(super) fn look(&mut self) -> bool {

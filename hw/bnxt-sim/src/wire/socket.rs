@@ -57,6 +57,10 @@ impl Socket {
         self.peers.iter_mut().any(|peer| peer.is_congested(now))
     }
 
+    pub(super) fn has_output(&self) -> bool {
+        self.peers.iter().any(|peer| !peer.output.is_empty())
+    }
+
     /// Queues a frame for every peer. False if none took it.
     pub(super) fn push(&mut self, frame: &[u8]) -> bool {
         if self.peers.is_empty() {

@@ -182,6 +182,12 @@ impl Transmitter {
         self.end_burst();
     }
 
+    /// Whether it holds frames that only a later flush will send.
+    pub(crate) fn is_holding(&self) -> bool {
+        self.injector.is_holding()
+            || matches!(&self.outlet.sink, Sink::Socket(socket) if lock(socket).has_output())
+    }
+
     /// Changes the random faults.
     pub fn set_faults(&mut self, faults: Faults) {
         self.injector.faults = faults;

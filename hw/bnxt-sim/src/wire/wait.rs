@@ -11,13 +11,11 @@ pub fn wait_readable(descriptors: &[RawFd], limit: Duration) {
         revents: 0,
     };
     let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
-    let milliseconds = limit.as_millis().try_into().unwrap_or(libc::c_int::MAX);
-    // SAFETY: the kernel writes only inside the array, and a closed descriptor is merely reported.
-    unsafe {
-        libc::poll(
-            watched.as_mut_ptr(),
-            watched.len() as libc::nfds_t,
-            milliseconds,
-        )
+    let limit = libc::timespec {
+        tv_sec: limit.as_secs().try_into().unwrap_or(libc::time_t::MAX),
+        tv_nsec: limit.subsec_nanos().into(),
     };
+    let count = watched.len() as libc::nfds_t;
+    // SAFETY: the kernel writes only inside the array, and a closed descriptor is merely reported.
+    unsafe { libc::ppoll(watched.as_mut_ptr(), count, &limit, std::ptr::null()) };
 }

@@ -24,6 +24,9 @@ impl Device {
         if self.events.is_empty() && self.firmware.failure().is_none() {
             self.collect_firmware_events();
             self.firmware.check_health();
+            if self.firmware.failure().is_none() {
+                self.collect_notifications();
+            }
         }
         let event = self
             .events

@@ -13,7 +13,7 @@ use bnxt_vfio::PciIds;
 use crate::Error;
 use crate::firmware::{Firmware, Held};
 
-/// MSI-X vectors, in Linux's order. Nothing waits for them, but each NQ must have one.
+/// MSI-X vectors, in Linux's order. Those of completion channels follow.
 pub(super) mod vector {
     pub const CREQ: u16 = 0;
     pub const ROCE_NQ: u16 = 1;
@@ -144,7 +144,7 @@ pub(super) fn register(firmware: &mut Firmware, caps: &FuncQcapsResponse) -> Res
 }
 
 /// The request for the rings and contexts that bring-up creates.
-fn reservation() -> Cfg {
+fn reservation(vectors: u16) -> Cfg {
     let enables = Cfg::ENABLES_NUM_TX_RINGS
         | Cfg::ENABLES_NUM_RX_RINGS
         | Cfg::ENABLES_NUM_CMPL_RINGS
@@ -158,7 +158,7 @@ fn reservation() -> Cfg {
         num_tx_rings: 1.into(),
         num_rx_rings: 1.into(),
         num_cmpl_rings: 2.into(),
-        num_msix: vector::COUNT.into(),
+        num_msix: vectors.into(),
         num_stat_ctxs: 2.into(),
         num_vnics: 1.into(),
         num_rsscos_ctxs: 1.into(),
@@ -166,8 +166,8 @@ fn reservation() -> Cfg {
     }
 }
 
-/// Checks that the function may have what it needs.
-pub(super) fn check_quota(firmware: &mut Firmware) -> Result<(), Error> {
+/// Checks that the function may have what it needs, and returns its most MSI-X vectors.
+pub(super) fn check_quota(firmware: &mut Firmware) -> Result<u16, Error> {
     let most = firmware.call(FuncResourceQcapsRequest {
         fid: SELF_ID.into(),
         ..Default::default()
@@ -183,12 +183,13 @@ pub(super) fn check_quota(firmware: &mut Firmware) -> Result<(), Error> {
             most.max_vnics,
             most.max_rsscos_ctx,
         ],
-    )
+    )?;
+    Ok(most.max_msix.get())
 }
 
-/// Reserves what it needs, and checks the grant.
-pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
-    firmware.call(reservation())?;
+/// Reserves what it needs, and checks the grant. Returns how many of `vectors` it got.
+pub(super) fn reserve(firmware: &mut Firmware, vectors: u16) -> Result<u16, Error> {
+    firmware.call(reservation(vectors))?;
     let got = settings(firmware)?;
     check_resources(
         firmware,
@@ -201,11 +202,12 @@ pub(super) fn reserve(firmware: &mut Firmware) -> Result<(), Error> {
             got.alloc_vnics,
             got.alloc_rsscos_ctx,
         ],
-    )
+    )?;
+    Ok(vectors.min(got.alloc_msix.get()))
 }
 
 fn check_resources(firmware: &Firmware, offered: [U16; 7]) -> Result<(), Error> {
-    let wanted = reservation();
+    let wanted = reservation(vector::COUNT);
     let needs = [
         ("transmit rings", wanted.num_tx_rings),
         ("receive rings", wanted.num_rx_rings),
@@ -241,14 +243,14 @@ pub(super) fn set_cache_line(firmware: &mut Firmware) -> Result<(), Error> {
 }
 
 /// Says that the interface is up. Until then, firmware may take its resources back.
-pub(super) fn announce_interface(firmware: &mut Firmware) -> Result<(), Error> {
+pub(super) fn announce_interface(firmware: &mut Firmware, vectors: u16) -> Result<u16, Error> {
     let reply = firmware.call(FuncDrvIfChangeRequest {
         flags: FuncDrvIfChangeRequest::FLAGS_UP.into(),
         ..Default::default()
     })?;
     firmware.hold(Held::InterfaceUp);
     match reply.flags.get() & FuncDrvIfChangeResponse::FLAGS_RESC_CHANGE {
-        0 => Ok(()),
-        _ => reserve(firmware),
+        0 => Ok(vectors),
+        _ => reserve(firmware, vectors),
     }
 }

@@ -1,10 +1,12 @@
 //! An open card, and everything that can be asked of it.
 
+mod arming;
 mod counters;
 mod doorbells;
 mod events;
 mod function;
 mod memory;
+mod notification;
 mod open;
 mod paths;
 mod probe;
@@ -18,7 +20,9 @@ use bnxt_dma::{DmaBuf, DmaSpace};
 use bnxt_hsi::rcfw::FuncAttributes;
 use bnxt_hsi::regs::Chip;
 
+pub use arming::{Arm, Arming};
 pub use doorbells::DoorbellPage;
+pub use notification::CompletionChannel;
 pub use open::path_mtu;
 pub use probe::Probe;
 pub use roce::Limits;
@@ -65,6 +69,7 @@ pub struct Device {
     ethernet: Ethernet,
     doorbells: doorbells::Doorbells,
     roce: roce::Engine,
+    notifier: notification::Notifier,
     _backing_store: BackingStore,
 
     link: Link,

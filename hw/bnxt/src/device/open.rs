@@ -11,6 +11,7 @@ use bnxt_vfio::PciFunction;
 use super::counters::CounterBlocks;
 use super::doorbells::Doorbells;
 use super::function::{self, vector};
+use super::notification::Notifier;
 use super::roce::Engine;
 use super::{Device, Info, Limits, ROCE_OVERHEAD};
 use crate::backing_store::BackingStore;
@@ -54,7 +55,7 @@ impl Device {
         let backing_store = BackingStore::configure(firmware, &config, version_2, queues.count())?;
 
         firmware.begin("registering the driver");
-        function::check_quota(firmware)?;
+        let most_vectors = function::check_quota(firmware)?;
         let announces_interface = function::register(firmware, &caps)?;
         let settings = function::settings(firmware)?;
         let vnic = firmware.call(VnicQcapsRequest::default())?;
@@ -63,12 +64,13 @@ impl Device {
         let mut doorbells = Doorbells::locate(firmware, chip, &caps, &settings)?;
 
         firmware.begin("reserving resources");
-        function::reserve(firmware)?;
+        let wanted = most_vectors.min(vector::COUNT.saturating_add(config.channels));
+        let mut vectors = function::reserve(firmware, wanted)?;
         function::set_cache_line(firmware)?;
         if announces_interface {
-            function::announce_interface(firmware)?;
+            vectors = function::announce_interface(firmware, vectors)?;
         }
-        firmware.pci(|function| function.enable_msix(vector::COUNT))?;
+        let interrupts = firmware.pci(|function| function.enable_msix(vectors))?;
 
         firmware.begin("starting the Ethernet path");
         let counter_blocks = CounterBlocks::new(chip, &vnic);
@@ -95,6 +97,7 @@ impl Device {
         firmware.begin("starting the RoCE firmware");
         let (roce, attributes) =
             Engine::start(firmware, &config, &caps, &mut doorbells, &counter_blocks)?;
+        let notifier = Notifier::start(firmware, &config, doorbells.privileged(), interrupts)?;
         let format = Format {
             wqe_mode: match chip {
                 Chip::P5 => WqeMode::Static,
@@ -121,6 +124,7 @@ impl Device {
             ethernet,
             doorbells,
             roce,
+            notifier,
             _backing_store: backing_store,
             link,
             link_is_stale: false,

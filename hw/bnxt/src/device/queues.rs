@@ -1,9 +1,8 @@
 //! Completion queues and shared receive queues.
 
-use bnxt_hsi::doorbell::{Doorbell, Kind};
 use bnxt_hsi::rcfw::{CreateCq, CreateSrq, Paging};
 
-use super::Device;
+use super::{CompletionChannel, Device};
 use crate::error::at_most;
 use crate::firmware::Held;
 use crate::queues::RingAddress;
@@ -29,6 +28,16 @@ impl Device {
 
     /// Creates a CQ, which is rung through the doorbell page with that index.
     pub fn create_cq(&mut self, spec: RingSpec, doorbell_page: u32) -> Result<CqId, Error> {
+        self.create_cq_on(None, spec, doorbell_page)
+    }
+
+    /// As [`create_cq`](Self::create_cq), for a CQ that may notify a channel instead of an event.
+    pub fn create_cq_on(
+        &mut self,
+        channel: Option<&CompletionChannel>,
+        spec: RingSpec,
+        doorbell_page: u32,
+    ) -> Result<CqId, Error> {
         let step = self.firmware.begin("creating a CQ");
         at_most(
             step,
@@ -38,10 +47,11 @@ impl Device {
         )?;
         self.firmware
             .check_room("CQs", Held::Cq(CqId(0)), self.limits.cqs)?;
+        let subscription = self.notifier.subscription(channel);
         let reply = self.firmware.command(CreateCq {
-            handle: spec.ring.iova.into(),
+            handle: subscription.handle.into(),
             pg_size_lvl: u32::from(self.paging(spec.ring, Paging::to_queue_field)?).into(),
-            fco_nq_id: u32::from(self.roce.nq_id()).into(),
+            fco_nq_id: u32::from(subscription.nq_id).into(),
             dpi: doorbell_page.into(),
             cq_size: spec.entries.into(),
             pbl: spec.ring.iova.into(),
@@ -49,16 +59,14 @@ impl Device {
         })?;
         let cq = CqId(reply.xid.get());
         self.firmware.hold(Held::Cq(cq));
-        self.doorbells
-            .privileged()
-            .ring(Doorbell::roce(Kind::CqArmEnable, cq.0).0);
+        self.notifier.subscribe(subscription, Held::Cq(cq));
         Ok(cq)
     }
 
     /// Destroys a CQ that no QP uses. Its memory is then free.
     pub fn destroy_cq(&mut self, cq: CqId) -> Result<(), Error> {
         self.firmware.begin("destroying a CQ");
-        self.firmware.release(Held::Cq(cq))
+        self.destroy_subscriber(Held::Cq(cq))
     }
 
     /// Creates an SRQ, which is rung through the doorbell page with that index.
@@ -77,10 +85,11 @@ impl Device {
         )?;
         self.firmware
             .check_room("SRQs", Held::Srq(SrqId(0)), self.limits.srqs)?;
+        let subscription = self.notifier.subscription(None);
         let reply = self.firmware.command(CreateSrq {
-            handle: spec.ring.iova.into(),
+            handle: subscription.handle.into(),
             pg_size_lvl: u16::from(self.paging(spec.ring, Paging::to_queue_field)?).into(),
-            nq_id: self.roce.nq_id().into(),
+            nq_id: subscription.nq_id.into(),
             srq_size: (spec.entries as u16).into(),
             dpi: doorbell_page.into(),
             pd_id: pd.0.into(),
@@ -89,15 +98,13 @@ impl Device {
         })?;
         let srq = SrqId(reply.xid.get());
         self.firmware.hold(Held::Srq(srq));
-        self.doorbells
-            .privileged()
-            .ring(Doorbell::roce(Kind::SrqArmEnable, srq.0).0);
+        self.notifier.subscribe(subscription, Held::Srq(srq));
         Ok(srq)
     }
 
     /// Destroys an SRQ that no QP uses. Its memory and its buffers are then free.
     pub fn destroy_srq(&mut self, srq: SrqId) -> Result<(), Error> {
         self.firmware.begin("destroying an SRQ");
-        self.firmware.release(Held::Srq(srq))
+        self.destroy_subscriber(Held::Srq(srq))
     }
 }

@@ -1,11 +1,8 @@
 //! Starting the RoCE function, and what it can do.
 
 use bnxt_dma::DmaBuf;
-use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::hwrm::FuncQcapsResponse;
-use bnxt_hsi::rcfw::{
-    FuncAttributes, InitializeFw, MAX_READ_DEPTH, NQ_ID_MASK, QueryFunc, QueryVersion,
-};
+use bnxt_hsi::rcfw::{FuncAttributes, InitializeFw, MAX_READ_DEPTH, QueryFunc, QueryVersion};
 use bnxt_hsi::wqe::{SLOT_SIZE, STATIC_MAX_SGES, VARIABLE_MAX_SGES};
 
 use super::counters::CounterBlocks;
@@ -97,8 +94,6 @@ impl Limits {
 
 /// What the running RoCE function uses.
 pub(super) struct Engine {
-    /// Every CQ and SRQ must name an NQ. None is ever armed, so it stays empty.
-    nq: Ring,
     pub(super) counters: DmaBuf,
 }
 
@@ -140,18 +135,6 @@ impl Engine {
         // Only now are the limits final.
         let attributes = firmware.query(QueryFunc::default())?;
         doorbells.limit_pages(attributes.max_dpi.get());
-        let nq = Ring::create_nq(
-            firmware,
-            Held::RoceNq,
-            (doorbells.privileged(), Dialect::Roce),
-            COMPLETIONS,
-            vector::ROCE_NQ,
-        )?;
-        nq.notify(Kind::NqArm);
-        Ok((Self { nq, counters }, attributes))
-    }
-
-    pub(super) fn nq_id(&self) -> u16 {
-        self.nq.id() & NQ_ID_MASK
+        Ok((Self { counters }, attributes))
     }
 }

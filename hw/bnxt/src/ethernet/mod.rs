@@ -7,6 +7,7 @@ mod setup;
 use std::collections::VecDeque;
 
 use bnxt_dma::DmaBuf;
+use bnxt_hsi::cqe::{Notification, notification};
 use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::hwrm::AsyncEvent;
 use bnxt_hsi::l2::{
@@ -32,6 +33,9 @@ pub(crate) struct Ethernet {
     tx_completions: Ring,
     rx: Ring,
     rx_completions: Ring,
+    /// Whether the next frame is sure to notify, and the toggle of the latest notification.
+    is_armed: bool,
+    toggle: u8,
     tx_buffers: DmaBuf,
     rx_buffers: DmaBuf,
     buffer_size: usize,
@@ -109,6 +113,7 @@ impl Ethernet {
                 false
             };
             self.rx_completions.notify(Kind::Cq);
+            self.is_armed = false;
             if good {
                 return Some(&self.frame);
             }
@@ -150,13 +155,31 @@ impl Ethernet {
         });
     }
 
-    /// The next of firmware's events. Other entries of the NQ say nothing that polling does not.
+    /// Has the next frame raise an interrupt. False if a frame or an event is there already.
+    pub(crate) fn arm(&mut self) -> bool {
+        if self.nq.peek(0).is_some() || self.rx_completions.peek(0).is_some() {
+            return false;
+        }
+        // The doorbell has the consumer's index, so a frame that came just now notifies too.
+        if !std::mem::replace(&mut self.is_armed, true) {
+            (self.rx_completions).notify_with_toggle(Kind::CqArmAll, self.toggle);
+        }
+        true
+    }
+
+    /// The next of firmware's events. The NQ's other entries are those of the armed receive ring.
     pub(crate) fn next_event(&mut self) -> Option<AsyncEvent> {
         for _ in 0..self.nq.entries() {
-            let event: AsyncEvent = transmute!(self.nq.pop()?);
+            let entry = self.nq.pop()?;
             self.nq.notify(Kind::NqArm);
+            let (event, notice): (AsyncEvent, Notification) =
+                (transmute!(entry), transmute!(entry));
             if event.kind.get() & kind::MASK == kind::ASYNC_EVENT {
                 return Some(event);
+            }
+            if notice.type_toggle & notification::KIND_MASK == notification::CQ {
+                self.toggle = notice.type_toggle >> notification::TOGGLE_SHIFT;
+                self.is_armed = false;
             }
         }
         None

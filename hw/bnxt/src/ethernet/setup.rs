@@ -123,6 +123,8 @@ impl Ethernet {
             tx_completions,
             rx,
             rx_completions,
+            is_armed: false,
+            toggle: 0,
             buffer_size,
             max_frame,
             sent: 0,

@@ -166,6 +166,11 @@ impl Firmware {
         }
     }
 
+    /// When [`check_health`](Self::check_health) is due, unless it has yet to run.
+    pub(crate) fn next_health_check(&self) -> Option<Instant> {
+        self.health.next_look
+    }
+
     /// Looks at whichever health registers are due.
     pub(crate) fn check_health(&mut self) {
         let now = self.now();

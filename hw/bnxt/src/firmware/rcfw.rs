@@ -232,6 +232,12 @@ impl Firmware {
         }
     }
 
+    /// Whether [`next_roce_event`](Self::next_roce_event) has anything to look at.
+    pub(crate) fn has_roce_events(&mut self) -> bool {
+        let channel = self.channel();
+        !channel.events.is_empty() || channel.creq.peek(0).is_some()
+    }
+
     /// The oldest error of a QP or a CQ that has not been reported yet.
     pub(crate) fn next_roce_event(&mut self) -> Option<Event> {
         if self.failure().is_none() {

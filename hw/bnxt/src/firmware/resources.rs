@@ -8,8 +8,8 @@ use bnxt_hsi::hwrm::{
     VnicRssCosLbCtxFreeRequest,
 };
 use bnxt_hsi::rcfw::{
-    DeallocateKey, DeinitializeFw, DeleteGid, DestroyAh, DestroyCq, DestroyQp, DestroySrq,
-    ModifyRoceCc, key_kind,
+    DeallocateKey, DeinitializeFw, DeleteGid, DestroyAh, DestroyCq, DestroyCqReply, DestroyQp,
+    DestroySrq, ModifyRoceCc, key_kind,
 };
 
 use super::{Firmware, State};
@@ -97,10 +97,32 @@ impl Firmware {
 
     /// Destroys an object. After `Ok` the card no longer touches its memory.
     pub(crate) fn release(&mut self, object: Held) -> Result<(), Error> {
+        self.release_by(object, |firmware| firmware.undo(object))
+    }
+
+    /// As [`release`](Self::release). Returns how often the CQ has notified, if firmware lives to tell.
+    pub(crate) fn destroy_cq(&mut self, cq: CqId) -> Result<Option<u16>, Error> {
+        let mut total = None;
+        self.release_by(Held::Cq(cq), |firmware| {
+            let reply: DestroyCqReply = zerocopy::transmute!(firmware.command(DestroyCq {
+                cq_id: cq.0.into(),
+                ..Default::default()
+            })?);
+            total = Some(reply.total_nq_events.get());
+            Ok(())
+        })?;
+        Ok(total)
+    }
+
+    fn release_by(
+        &mut self,
+        object: Held,
+        undo: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if !self.holds(object) {
             return Err(self.no_such(object));
         }
-        let result = self.undo(object);
+        let result = undo(self);
         self.stopped(result)?;
         self.resources.remove(&object);
         self.forget_events(object);
@@ -220,7 +242,7 @@ impl Firmware {
     }
 
     fn disconnect(&mut self) -> Result<(), Error> {
-        let quiet = self.pci(|function| function.enable_msix(0));
+        let quiet = self.pci(|function| function.enable_msix(0).map(drop));
         let stopped = self.pci(|function| function.set_bus_master(false));
         // Otherwise the next owner could meet the old firmware, and lose it half-way through.
         while self.health.reset_ends.is_some_and(|end| self.now() < end) {
