@@ -8,12 +8,17 @@ pub const HEADER_LEN: usize = 36;
 pub const MAX_REQUEST_DATA: usize = crate::mad::REQ_PRIVATE_LEN - HEADER_LEN;
 
 /// `RDMA_PS_TCP`, the port space of reliable connections.
-const PORT_SPACE: u64 = 0x0106;
+const TCP_SPACE: u16 = 0x0106;
 const VERSION: u8 = 0;
 
 /// The service id on which a reliable listener at `port` is found.
 pub const fn service_id(port: u16) -> u64 {
-    PORT_SPACE << 16 | port as u64
+    service_id_in(TCP_SPACE, port)
+}
+
+/// The service id of `port` in any port space.
+pub const fn service_id_in(space: u16, port: u16) -> u64 {
+    (space as u64) << 16 | port as u64
 }
 
 /// Both ends' addresses. The destination's port is in the service id.

@@ -4,6 +4,10 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
+/// The only loopback addresses that can be hosts, and only to each other. Software NICs that are
+/// given no address take one here, so that a program's TCP to that address stays on the machine.
+pub const SOFTWARE_SUBNET: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(127, 47, 91, 0)), 24);
+
 /// An Ethernet address.
 pub type Mac = [u8; 6];
 
@@ -98,7 +102,10 @@ impl Config {
             (IpNet::V6(_), IpAddr::V6(ip)) => ip.to_ipv4_mapped().is_some(),
             _ => true,
         };
-        !(special || ip.is_unspecified() || ip.is_multicast() || ip.is_loopback())
+        let is_software = |ip| SOFTWARE_SUBNET.contains(&ip);
+        let is_loopback =
+            ip.is_loopback() && !(is_software(self.address.addr()) && is_software(ip));
+        !(special || ip.is_unspecified() || ip.is_multicast() || is_loopback)
     }
 
     pub(crate) fn is_on_link(&self, ip: IpAddr) -> bool {

@@ -14,6 +14,6 @@ pub mod limits;
 mod neighbours;
 mod underlay;
 
-pub use config::{Config, ConfigError, Mac};
+pub use config::{Config, ConfigError, Mac, SOFTWARE_SUBNET};
 pub use neighbours::{Event, Neighbour, NeighbourState, ResolveError};
 pub use underlay::{Counters, Underlay};

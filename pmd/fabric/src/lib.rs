@@ -36,6 +36,7 @@ pub mod status;
 
 pub use adapter::Adapter;
 pub use backend::Backend;
+pub use bnxt_underlay::SOFTWARE_SUBNET;
 pub use clock::{Clock, VirtualClock};
 pub use connect::RcSettings;
 pub use control::Client;

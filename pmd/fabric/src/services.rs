@@ -102,6 +102,11 @@ impl Services {
         self.condition.all_cores_started()
     }
 
+    /// Why the device can no longer be used.
+    pub fn end(&self) -> Option<&Error> {
+        self.condition.end()
+    }
+
     /// Ends the use of the device, and tells its users and the operator why. Flush first.
     pub fn lose_device(&self, reason: String) {
         self.condition.lose_device(reason);

@@ -1,6 +1,7 @@
 //! One opening of a device: the control thread, and the handle through which others reach it.
 
 use std::any::type_name;
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,7 +12,7 @@ use bnxt_diag::Hub;
 
 use crate::condition::Condition;
 use crate::control::Control;
-use crate::{Backend, Client, Error, ErrorKind, Result, Services, affinity};
+use crate::{Backend, Client, Error, ErrorKind, Path, PathState, Result, Services, affinity};
 
 /// Cores cannot wake the control thread, as that takes a system call, so it looks this often.
 const IDLE_PAUSE: Duration = Duration::from_millis(1);
@@ -76,6 +77,19 @@ impl ControlHandle {
             })?;
             Ok(call(client, services))
         })
+    }
+
+    /// The way to `peer`, once its next hop has answered. It waits without the lock, and fails
+    /// after a few seconds of silence.
+    pub fn wait_path(&self, peer: IpAddr) -> Result<Path> {
+        loop {
+            self.check_usable()?;
+            match self.with_services(|services| services.path(peer))? {
+                PathState::Pending => self.backend.clock.sleep(IDLE_PAUSE),
+                PathState::Ready(path) => return Ok(path),
+                PathState::Failed(error) => return Err(error),
+            }
+        }
     }
 
     /// Counts one of [`Settings::cores`](crate::Settings::cores) as polling.

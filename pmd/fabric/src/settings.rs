@@ -103,6 +103,13 @@ impl Settings {
             };
             Error::in_setting(setting, error)
         })?;
+        if self.ip.addr().is_loopback() && !self.device.is_simulated() {
+            let message = format!(
+                "{} is a loopback address; give a card one of its network",
+                self.ip
+            );
+            return Err(Error::in_setting("ip", message));
+        }
         if self.pfc && self.priority.is_none() {
             let message =
                 "PFC needs a priority; set the one that the switch keeps lossless, often 3";

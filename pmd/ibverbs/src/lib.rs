@@ -14,6 +14,7 @@
 mod abi;
 mod call;
 mod cm;
+mod default_wire;
 mod event_queue;
 mod export;
 mod verbs;

@@ -12,6 +12,10 @@ pub const REP_PRIVATE_LEN: usize = 196;
 pub const REJ_PRIVATE_LEN: usize = 148;
 /// The private data of a DREQ.
 pub const DREQ_PRIVATE_LEN: usize = 220;
+/// The private data of a SIDR_REQ.
+pub const SIDR_REQ_PRIVATE_LEN: usize = 216;
+/// The private data of a SIDR_REP.
+pub const SIDR_REP_PRIVATE_LEN: usize = 136;
 
 structures! {
     /// The header common to all management datagrams.
@@ -132,7 +136,7 @@ structures! {
         request_id: u32 = 0;
         pkey: u16 = 4;
         service_id: u64 = 8;
-        private_data: [u8; 216] = 16;
+        private_data: [u8; SIDR_REQ_PRIVATE_LEN] = 16;
     }
 
     /// Answers a SIDR_REQ.
@@ -146,6 +150,6 @@ structures! {
         service_id: u64 = 12;
         qkey: u32 = 20;
         info: [u8; 72] = 24;
-        private_data: [u8; 136] = 96;
+        private_data: [u8; SIDR_REP_PRIVATE_LEN] = 96;
     }
 }

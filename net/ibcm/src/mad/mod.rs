@@ -9,7 +9,7 @@ use field::Field;
 use messages::Header;
 pub use messages::{
     Confirmation, DREQ_PRIVATE_LEN, Dreq, Mra, Path, REJ_PRIVATE_LEN, REP_PRIVATE_LEN,
-    REQ_PRIVATE_LEN, Rej, Rep, Req, SidrRep, SidrReq,
+    REQ_PRIVATE_LEN, Rej, Rep, Req, SIDR_REP_PRIVATE_LEN, SIDR_REQ_PRIVATE_LEN, SidrRep, SidrReq,
 };
 
 /// The size of every management datagram.
