@@ -4,6 +4,7 @@ use std::iter;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use bnxt_ipoib::introduction::Introduction;
 use bnxt_ipoib::private_data::HostRecord;
 use bnxt_ipoib::resolution::{Kind, Message};
 use bnxt_ipoib::{Admission, Link, LinkAddress, Routes, header, link};
@@ -45,6 +46,7 @@ fn ipoib(now: Instant) -> Link {
     let record = HostRecord {
         incarnation: 0,
         connected: true,
+        introduces: true,
         ib_mtu: 4096,
         resolver_qpn: 2,
         lanes: vec![3],
@@ -55,7 +57,11 @@ fn ipoib(now: Instant) -> Link {
         record,
         connected_mtu: 65520,
         max_connections: 8,
-        routes: Routes::new(&subnets(1).map(|subnet| subnet.parse().unwrap()), &[]).unwrap(),
+        routes: Routes::new(
+            &subnets(1).map(|subnet| subnet.parse().unwrap()),
+            Default::default(),
+        )
+        .unwrap(),
         admission: Admission::new(subnets(1)[0].parse().unwrap(), &[peer], &[]),
     };
     let mut link = Link::new(config, now);
@@ -104,7 +110,11 @@ pub fn run(bytes: &[u8]) {
             let _ = link.receive(addresses(2)[0].into(), &message, now);
             while link.next_action().is_some() || link.next_update(0).is_some() {}
             while let Some(datagram) = link.next_datagram() {
-                Message::parse(&datagram.message.encode()).expect("what is sent parses");
+                let sent = datagram.message.encode();
+                let introduction = Introduction::parse(&sent).map(|parsed| parsed.map(drop));
+                introduction
+                    .unwrap_or_else(|| Message::parse(&sent).map(drop))
+                    .expect("what is sent parses");
             }
         }
     }
@@ -120,6 +130,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         iter::from_fn(|| own.poll_transmit()).for_each(|frame| peer.receive(&frame, now));
         iter::from_fn(|| peer.poll_transmit()).for_each(|frame| add(place, &frame));
     }
+    let (after, last, hosts) = (0, 1, vec![addresses(3)[0].into()]);
+    add(IPOIB, &Introduction::Query { after }.encode());
+    add(IPOIB, &Introduction::Answer { after, last, hosts }.encode());
     let [own, sender] = [1, 2].map(|host| LinkAddress::new(addresses(host)[0].into(), 3, true));
     for (ip, sender_ip) in iter::zip(addresses(1), addresses(2)) {
         for kind in [Kind::Request(ip), Kind::Reply(ip, own), Kind::Announcement] {

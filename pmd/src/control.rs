@@ -12,6 +12,7 @@ use crate::{NicBuilder, Port, Result, ipoib, verbs};
 pub(crate) fn start(
     adapter: &mut Adapter,
     settings: &NicBuilder,
+    link_control: &mut Option<ipoib::LinkControl>,
     cache: Option<&CoreMonitor>,
     running: &Running,
 ) -> Result<(Session, Vec<Port>)> {
@@ -19,8 +20,9 @@ pub(crate) fn start(
     let control = session.handle().clone();
     let mut data_paths = Vec::new().into_iter();
     if let Some(link) = &settings.ipoib {
-        let (agent, idle) =
-            control.with_services(|services| ipoib::Agent::open(services, link, settings))??;
+        let (agent, idle) = control.with_services(|services| {
+            ipoib::Agent::open(services, link, settings, link_control)
+        })??;
         session.attach(agent);
         data_paths = idle.into_iter();
     }

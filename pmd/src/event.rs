@@ -28,6 +28,15 @@ pub enum Event {
         /// What happened to it.
         error: Error,
     },
+    /// An IPoIB peer answers: for the first time, after a restart or after a silence.
+    ///
+    /// What a core sends to a group after its next poll reaches this peer too. Ask for this
+    /// event with [`Ipoib::report_peers`](crate::Ipoib::report_peers).
+    #[non_exhaustive]
+    PeerFound {
+        /// The peer's underlay address.
+        peer: IpAddr,
+    },
 }
 
 impl Event {

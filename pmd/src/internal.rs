@@ -7,11 +7,30 @@ pub use bnxt_driver::Probe;
 use bnxt_fabric::{Backend, Clock, Session};
 pub use bnxt_fabric::{DeviceName, VirtualClock};
 
-use crate::{Nic, NicBuilder, Result};
+pub use crate::ipoib::{LinkControl, LinkSettings, Route};
+use crate::{Ipoib, Nic, NicBuilder, Result};
 
 /// Where the NIC's counters, dumps and status are.
 pub fn hub(nic: &Nic) -> Arc<Hub> {
     Arc::clone(nic.adapter.hub())
+}
+
+/// Changes the NIC's IPoIB link while it runs, if it has one.
+pub fn link(nic: &Nic) -> Option<LinkControl> {
+    nic.link.clone()
+}
+
+/// Makes this host a hub, which passes its peers on to each other.
+pub fn introducing(mut link: Ipoib) -> Ipoib {
+    link.introduces = true;
+    link
+}
+
+/// Fits the link to a kernel interface: no destination holds up the others, no packet waits over a
+/// second, and groups have the link's MTU.
+pub fn for_interface(mut link: Ipoib) -> Ipoib {
+    link.is_interface = true;
+    link
 }
 
 /// Sizes each core's pools to fill `bytes`. Call it after the IPoIB link is set.

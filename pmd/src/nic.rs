@@ -7,6 +7,7 @@ use bnxt_diag::State;
 use bnxt_fabric::{Adapter, Session, Settings};
 
 use crate::cache::CoreMonitor;
+use crate::ipoib::LinkControl;
 use crate::stopper::Running;
 use crate::{Cidr, Core, Error, ErrorKind, Event, NicBuilder, Port, Result, Stopper, control};
 
@@ -18,6 +19,7 @@ pub struct Nic {
     stopper: Stopper,
     running: Running,
     cache: Option<CoreMonitor>,
+    pub(crate) link: Option<LinkControl>,
     ports: Mutex<Vec<Port>>,
     /// None after a failed reopen.
     pub(crate) session: Option<Session>,
@@ -37,6 +39,7 @@ impl NicBuilder {
             running: Running::new(&stopper),
             stopper,
             cache: CoreMonitor::open(&self, adapter.hub()),
+            link: None,
             settings: self,
             ports: Mutex::default(),
             session: None,
@@ -63,7 +66,13 @@ impl Nic {
     fn start_session(&mut self) -> Result<()> {
         self.running = Running::new(&self.stopper);
         let (settings, cache) = (&self.settings, self.cache.as_ref());
-        let (session, ports) = control::start(&mut self.adapter, settings, cache, &self.running)?;
+        let (session, ports) = control::start(
+            &mut self.adapter,
+            settings,
+            &mut self.link,
+            cache,
+            &self.running,
+        )?;
         self.session = Some(session);
         self.ports = Mutex::new(ports);
         Ok(())
@@ -90,8 +99,13 @@ impl Nic {
     }
 
     /// The oldest unread event. The latest 256 are kept.
+    ///
+    /// [`Event::PeerFound`] is kept apart, so that it displaces no other, and comes after them.
     pub fn event(&self) -> Option<Event> {
-        self.adapter.event().map(Event::new)
+        self.adapter.event().map(Event::new).or_else(|| {
+            let peer = self.link.as_ref()?.found_peers().pop()?;
+            Some(Event::PeerFound { peer })
+        })
     }
 
     /// Takes the cores, to be started on threads of the application's own.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::Gid;
 
 /// The listed peers, and the underlay ranges from which others may make contact.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admission {
     listed: BTreeSet<Gid>,
     ranges: Vec<IpNet>,

@@ -15,6 +15,8 @@ pub const DISCOVERY_SERVICE: u64 = service_id(MULTICAST_QPN);
 pub const MAX_LANES: usize = 32;
 
 const RECORD_VERSION: u8 = 1;
+/// The first release ignores this flag, and so never asks.
+const FLAG_INTRODUCES: u8 = 0x40;
 const IB_MTUS: [u16; 5] = [256, 512, 1024, 2048, 4096];
 /// QPs 0 and 1 are for management.
 const FIRST_ORDINARY_QPN: u32 = 2;
@@ -42,6 +44,8 @@ pub struct HostRecord {
     pub incarnation: u64,
     /// Whether it accepts connections.
     pub connected: bool,
+    /// Whether it passes its peers on to those that ask.
+    pub introduces: bool,
     /// The InfiniBand MTU of its port, in bytes.
     pub ib_mtu: u16,
     /// The UD QP that takes ARP and neighbour discovery.
@@ -65,6 +69,7 @@ impl HostRecord {
         let record = Self {
             incarnation: head.incarnation.get(),
             connected: head.flags & FLAG_CONNECTED != 0,
+            introduces: head.flags & FLAG_INTRODUCES != 0,
             ib_mtu: head.ib_mtu.get(),
             resolver_qpn: qpn_from_bytes(head.resolver_qpn),
             lanes: lanes.iter().copied().map(qpn_from_bytes).collect(),
@@ -86,9 +91,10 @@ impl HostRecord {
 
     /// The record as private data.
     pub fn encode(&self) -> Vec<u8> {
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
         let head = RecordHead {
             version: RECORD_VERSION,
-            flags: if self.connected { FLAG_CONNECTED } else { 0 },
+            flags: flag(self.connected, FLAG_CONNECTED) | flag(self.introduces, FLAG_INTRODUCES),
             ib_mtu: self.ib_mtu.into(),
             incarnation: self.incarnation.into(),
             lanes: self.lanes.len() as u8,

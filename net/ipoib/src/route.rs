@@ -1,14 +1,18 @@
 //! The interface's addresses, and the next hop for a destination.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use ipnet::IpNet;
+use prefix_trie::joint::JointPrefixMap;
 
 use crate::LinkAddress;
 
-const MAX_ADDRESSES: usize = 16;
-const MAX_ROUTES: usize = 256;
+const MAX_ADDRESSES: usize = 256;
+/// Room for a full Internet table.
+const MAX_ROUTES: usize = 1 << 21;
 /// Longer IPv4 prefixes have no broadcast address (RFC 3021).
 const LONGEST_PREFIX_WITH_BROADCAST: u8 = 30;
 
@@ -42,43 +46,79 @@ pub enum RouteError {
     RouterOffLink { range: IpNet, router: IpAddr },
 }
 
+/// The router for each range, or `None` where the range is on the link. Clones share the table.
+#[derive(Clone, Default)]
+pub struct RouteTable(Arc<JointPrefixMap<IpNet, Option<IpAddr>>>);
+
+impl RouteTable {
+    /// Of several routes for one range, the first counts.
+    pub fn new(
+        routes: impl ExactSizeIterator<Item = (IpNet, Option<IpAddr>)> + DoubleEndedIterator,
+    ) -> Result<Self, RouteError> {
+        if routes.len() > MAX_ROUTES {
+            return Err(RouteError::TooManyRoutes(routes.len()));
+        }
+        let routes = routes.rev().map(|(range, router)| (range.trunc(), router));
+        Ok(Self(Arc::new(routes.collect())))
+    }
+
+    /// The prefix length and the router of the longest match.
+    fn lookup(&self, ip: IpAddr) -> Option<(u8, Option<IpAddr>)> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let (range, &router) = self.0.get_lpm(&ip.into())?;
+        Some((range.prefix_len(), router))
+    }
+}
+
+impl fmt::Debug for RouteTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RouteTable({} routes)", self.0.len())
+    }
+}
+
 /// The interface's addresses and its routes.
 #[derive(Clone, Debug)]
 pub struct Routes {
     addresses: Vec<IpNet>,
-    /// Longest prefix first. The link's own subnets have no router.
-    table: Vec<(IpNet, Option<IpAddr>)>,
+    local: BTreeSet<IpAddr>,
+    /// The distinct subnets that hold other hosts, longest prefix first. Even an interface with
+    /// many addresses has few.
+    subnets: Vec<IpNet>,
+    table: RouteTable,
 }
 
 impl Routes {
-    /// Checks `addresses`, and `routes` as pairs of a range and its router.
-    pub fn new(addresses: &[IpNet], routes: &[(IpNet, IpAddr)]) -> Result<Self, RouteError> {
+    /// Checks `addresses`. Their subnets are on the link unless `table` has a route as long.
+    pub fn new(addresses: &[IpNet], table: RouteTable) -> Result<Self, RouteError> {
         if addresses.len() > MAX_ADDRESSES {
             return Err(RouteError::TooManyAddresses(addresses.len()));
         }
-        if routes.len() > MAX_ROUTES {
-            return Err(RouteError::TooManyRoutes(routes.len()));
-        }
-        let table = addresses.iter().map(|&subnet| (subnet, None)).collect();
-        let mut this = Self {
+        let mut subnets: Vec<_> = addresses.iter().map(IpNet::trunc).collect();
+        subnets.retain(|subnet| subnet.prefix_len() < subnet.max_prefix_len());
+        subnets.sort_by_key(|&subnet| (std::cmp::Reverse(subnet.prefix_len()), subnet));
+        subnets.dedup();
+        let this = Self {
             addresses: addresses.to_vec(),
+            local: addresses.iter().map(IpNet::addr).collect(),
+            subnets,
             table,
         };
-        if let Some(&address) = addresses
-            .iter()
-            .find(|address| !this.is_host(address.addr()))
-        {
-            return Err(RouteError::NotAHost(address));
+        match addresses.iter().find(|own| !this.is_host(own.addr())) {
+            Some(&address) => Err(RouteError::NotAHost(address)),
+            None => Ok(this),
         }
-        for &(range, router) in routes {
-            if !this.is_neighbour(router) {
-                return Err(RouteError::RouterOffLink { range, router });
-            }
-            this.table.push((range, Some(router)));
+    }
+
+    /// Checks that `router` is another host in one of the interface's subnets.
+    pub fn check_router(&self, range: IpNet, router: IpAddr) -> Result<(), RouteError> {
+        let on_link = is_ipv6_link_local(router) || self.subnet_of(router).is_some();
+        if on_link && self.is_host(router) && !self.is_local(router) {
+            Ok(())
+        } else {
+            Err(RouteError::RouterOffLink { range, router })
         }
-        this.table
-            .sort_by_key(|(range, _)| Reverse(range.prefix_len()));
-        Ok(this)
     }
 
     /// The interface's addresses, with their prefixes.
@@ -86,22 +126,31 @@ impl Routes {
         &self.addresses
     }
 
+    /// The routes beside the interface's own subnets.
+    pub fn table(&self) -> &RouteTable {
+        &self.table
+    }
+
     /// Where a packet for `ip` goes.
     pub fn lookup(&self, ip: IpAddr) -> Destination {
         if ip.is_multicast() {
             Destination::Group(LinkAddress::of_group(ip))
-        } else if self.is_broadcast(ip) {
-            Destination::Group(LinkAddress::of_group(Ipv4Addr::BROADCAST.into()))
         } else if self.is_local(ip) {
             Destination::Local
+        } else if self.is_broadcast(ip) {
+            Destination::Group(LinkAddress::of_group(Ipv4Addr::BROADCAST.into()))
         } else if ip.is_unspecified() || ip.is_loopback() {
             Destination::Unreachable
         } else if is_ipv6_link_local(ip) {
             Destination::Neighbour(ip)
         } else {
-            match self.table.iter().find(|(range, _)| range.contains(&ip)) {
-                Some((_, router)) => Destination::Neighbour(router.unwrap_or(ip)),
-                None => Destination::Unreachable,
+            let subnet_len = self.subnet_of(ip).map(IpNet::prefix_len);
+            match self.table.lookup(ip) {
+                Some((len, router)) if Some(len) >= subnet_len => {
+                    Destination::Neighbour(router.unwrap_or(ip))
+                }
+                _ if subnet_len.is_some() => Destination::Neighbour(ip),
+                _ => Destination::Unreachable,
             }
         }
     }
@@ -126,7 +175,7 @@ impl Routes {
 
     /// Whether `ip` is one of the interface's addresses.
     pub fn is_local(&self, ip: IpAddr) -> bool {
-        self.addresses.iter().any(|own| own.addr() == ip)
+        self.local.contains(&ip)
     }
 
     /// Whether `ip` names a single host.
@@ -134,16 +183,19 @@ impl Routes {
         !(ip.is_multicast() || ip.is_unspecified() || ip.is_loopback() || self.is_broadcast(ip))
     }
 
-    /// Whether `ip` could be another host on the link.
+    /// Whether packets for `ip` go straight to another host on the link.
     pub(crate) fn is_neighbour(&self, ip: IpAddr) -> bool {
-        let on_link = is_ipv6_link_local(ip) || self.addresses.iter().any(|own| own.contains(&ip));
-        on_link && self.is_host(ip) && !self.is_local(ip)
+        self.lookup(ip) == Destination::Neighbour(ip)
+    }
+
+    fn subnet_of(&self, ip: IpAddr) -> Option<&IpNet> {
+        self.subnets.iter().find(|subnet| subnet.contains(&ip))
     }
 
     fn is_broadcast(&self, ip: IpAddr) -> bool {
         let IpAddr::V4(ip) = ip else { return false };
         ip.is_broadcast()
-            || self.addresses.iter().any(|own| {
+            || self.subnets.iter().any(|own| {
                 matches!(own, IpNet::V4(own)
                     if own.prefix_len() <= LONGEST_PREFIX_WITH_BROADCAST && own.broadcast() == ip)
             })

@@ -6,7 +6,9 @@ use bnxt_ipoib::ip::icmp::{Echo, Outgoing};
 use bnxt_ipoib::ip::{self, Envelope, Fragment, udp};
 use bnxt_ipoib::private_data::{ConnectionData, HostRecord, MAX_LANES, service_id};
 use bnxt_ipoib::resolution::{Kind, Message};
-use bnxt_ipoib::{Admission, Destination, Gid, LinkAddress, Refusal, RouteError, Routes, header};
+use bnxt_ipoib::{
+    Admission, Destination, Gid, LinkAddress, Refusal, RouteError, RouteTable, Routes, header,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, Ipv4Packet, UdpPacket};
@@ -116,6 +118,7 @@ fn connection_set_up_matches_linux() {
 fn the_largest_record_fits_a_sidr_reply() {
     let lanes = (2..).take(MAX_LANES).collect();
     let record = HostRecord {
+        introduces: false,
         incarnation: 7,
         connected: true,
         ib_mtu: 1024,
@@ -190,17 +193,26 @@ fn routes_prefer_the_longest_prefix() {
     let net = |text: &str| text.parse().unwrap();
     let own = [net("198.51.100.1/24"), net("2001:db8::1/64")];
     let (far, near) = (addr("198.51.100.8"), addr("198.51.100.9"));
-    let routes = Routes::new(
-        &own,
-        &[(net("0.0.0.0/0"), far), (net("203.0.113.0/24"), near)],
-    )
-    .unwrap();
+    let table = [
+        ("0.0.0.0/0", Some(far)),
+        ("203.0.113.0/24", Some(near)),
+        ("203.0.113.9/24", Some(far)),
+        ("203.0.113.128/25", None),
+        ("198.51.100.64/26", Some(far)),
+    ];
+    let table = table.map(|(range, router)| (net(range), router));
+    let routes = Routes::new(&own, RouteTable::new(table.into_iter()).unwrap()).unwrap();
     let broadcast = Destination::Group(LinkAddress::of_group(addr("255.255.255.255")));
     for (to, expected) in [
         ("198.51.100.1", Destination::Local),
         ("198.51.100.2", Destination::Neighbour(addr("198.51.100.2"))),
         ("198.51.100.255", broadcast),
         ("203.0.113.7", Destination::Neighbour(near)),
+        (
+            "203.0.113.200",
+            Destination::Neighbour(addr("203.0.113.200")),
+        ),
+        ("198.51.100.65", Destination::Neighbour(far)),
         ("192.0.2.7", Destination::Neighbour(far)),
         ("fe80::7", Destination::Neighbour(addr("fe80::7"))),
         ("2001:db8:1::1", Destination::Unreachable),
@@ -212,10 +224,10 @@ fn routes_prefer_the_longest_prefix() {
         routes.source_for(addr("ff02::1")),
         Some(addr("2001:db8::1"))
     );
-    let off_link = Routes::new(&own, &[(net("0.0.0.0/0"), addr("192.0.2.1"))]);
+    let off_link = routes.check_router(net("0.0.0.0/0"), addr("192.0.2.1"));
     assert!(matches!(off_link, Err(RouteError::RouterOffLink { .. })));
     assert!(matches!(
-        Routes::new(&[net("198.51.100.255/24")], &[]),
+        Routes::new(&[net("198.51.100.255/24")], RouteTable::default()),
         Err(RouteError::NotAHost(_))
     ));
 }

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod config;
+pub mod disputes;
 mod frame;
 pub mod limits;
 mod neighbours;

@@ -20,5 +20,3 @@ pub const UNREACHABLE_INTERVAL: Duration = Duration::from_secs(3);
 pub const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// Announcements at the start and after the link comes up.
 pub const ANNOUNCEMENTS: u8 = 3;
-/// The least time between reports of another host that uses our address.
-pub const CONFLICT_INTERVAL: Duration = Duration::from_secs(10);

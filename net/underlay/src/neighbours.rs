@@ -33,7 +33,7 @@ pub enum ResolveError {
     Full { peer: IpAddr },
 }
 
-/// News of a watched peer, or of our own address.
+/// News of a watched peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Event {
@@ -43,8 +43,6 @@ pub enum Event {
     Changed { peer: IpAddr, mac: Mac },
     /// The next hop does not answer. It is still asked now and then.
     Unreachable { peer: IpAddr, error: ResolveError },
-    /// The host at `mac` uses our IP address.
-    Conflict { mac: Mac },
 }
 
 /// What is known of a next hop.
@@ -153,6 +151,18 @@ impl Neighbours {
             }
             self.learned.push_back((ip, mac, until));
         }
+    }
+
+    /// Where the next hop `ip` is, if it is watched and answers.
+    pub fn mac_of(&self, ip: IpAddr) -> Option<Mac> {
+        match self.hops.get(&ip)?.state {
+            NeighbourState::Reachable(mac) => Some(mac),
+            _ => None,
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.alarm
     }
 
     /// Makes every hop due: after a break in the link, anything may have moved.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::Instant;
 
+use crate::disputes::{Disputes, Step};
 use crate::frame::{self, Received, Unusable};
 use crate::neighbours::Neighbours;
 use crate::{Config, ConfigError, Event, Mac, Neighbour, NeighbourState, ResolveError, limits};
@@ -35,8 +36,7 @@ pub struct Underlay {
     frames: VecDeque<Vec<u8>>,
     announcements_left: u8,
     next_announcement: Instant,
-    conflict: Option<Mac>,
-    next_conflict_report: Instant,
+    disputes: Disputes<Mac>,
     counters: Counters,
 }
 
@@ -45,13 +45,12 @@ impl Underlay {
     pub fn new(config: Config, now: Instant) -> Result<Self, ConfigError> {
         config.check()?;
         Ok(Self {
+            disputes: Disputes::new(config.mac),
             config,
             neighbours: Neighbours::default(),
             frames: VecDeque::new(),
             announcements_left: limits::ANNOUNCEMENTS,
             next_announcement: now,
-            conflict: None,
-            next_conflict_report: now,
             counters: Counters::default(),
         })
     }
@@ -111,8 +110,7 @@ impl Underlay {
 
     /// Announces our address again and checks every next hop, as the link has come back.
     pub fn link_up(&mut self, now: Instant) {
-        self.announcements_left = limits::ANNOUNCEMENTS;
-        self.next_announcement = now;
+        self.announce(now);
         self.neighbours.ask_again(now);
     }
 
@@ -142,6 +140,7 @@ impl Underlay {
 
     /// Announces, solicits and gives up whatever is due. Cheap when nothing is.
     pub fn tick(&mut self, now: Instant) {
+        self.tick_disputes(now);
         if self.announcements_left > 0
             && self.next_announcement <= now
             && self.frames.len() < limits::MAX_WAITING_FRAMES
@@ -161,6 +160,21 @@ impl Underlay {
         });
     }
 
+    /// A time before which [`Self::tick`] has nothing to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let timers = [
+            (self.announcements_left > 0).then_some(self.next_announcement),
+            self.neighbours.next_deadline(),
+            self.disputes.next_deadline(),
+        ];
+        timers.into_iter().flatten().min()
+    }
+
+    /// The addresses, ours or a next hop's, that several hosts answer for, with those hosts.
+    pub fn duplicates(&self) -> impl Iterator<Item = (IpAddr, Vec<Mac>)> {
+        self.disputes.duplicates()
+    }
+
     /// The next frame to send. One that cannot be sent may be dropped.
     pub fn poll_transmit(&mut self) -> Option<Vec<u8>> {
         self.frames.pop_front()
@@ -168,8 +182,7 @@ impl Underlay {
 
     /// The next event.
     pub fn poll_event(&mut self) -> Option<Event> {
-        let conflict = self.conflict.take().map(|mac| Event::Conflict { mac });
-        conflict.or_else(|| self.neighbours.poll_event(self.config.address.addr()))
+        self.neighbours.poll_event(self.config.address.addr())
     }
 
     /// Every watched peer.
@@ -185,12 +198,47 @@ impl Underlay {
     fn on_claim(&mut self, ip: IpAddr, mac: Mac, asked: bool, now: Instant) {
         if ip == self.config.address.addr() {
             self.counters.conflicts += 1;
-            if self.next_conflict_report <= now {
-                self.next_conflict_report = now + limits::CONFLICT_INTERVAL;
-                self.conflict = Some(mac);
+            if self.disputes.claim(ip, self.config.mac, mac, now) {
+                // So that the newcomer learns of the duplicate too.
+                self.announcements_left = self.announcements_left.max(1);
             }
         } else if self.config.is_host(ip) && self.config.is_on_link(ip) {
-            self.neighbours.heard(ip, mac, asked, now);
+            let holder = self.neighbours.mac_of(ip).unwrap_or(mac);
+            // The answers of known rivals must not toss the entry to and fro.
+            if self.disputes.claim(ip, holder, mac, now) || holder == mac {
+                self.neighbours.heard(ip, mac, asked, now);
+            }
+        }
+    }
+
+    fn announce(&mut self, now: Instant) {
+        self.announcements_left = limits::ANNOUNCEMENTS;
+        self.next_announcement = now;
+    }
+
+    fn tick_disputes(&mut self, now: Instant) {
+        let own = self.config.address.addr();
+        for step in self.disputes.tick(now, |ip| ip == own) {
+            match step {
+                Step::Ask(..) if self.frames.len() >= limits::MAX_WAITING_FRAMES => {}
+                Step::Ask(ip, _) if ip == own => {
+                    self.frames.push_back(frame::duplicate_check(&self.config));
+                }
+                Step::Ask(ip, mac) => {
+                    let request = frame::solicitation(&self.config, ip, Some(mac));
+                    self.frames.extend(request);
+                }
+                // Other hosts follow the latest claim, and may not check it for minutes.
+                Step::Remaining(_, owners) if owners == [self.config.mac] => self.announce(now),
+                Step::Remaining(ip, owners) => {
+                    let holder = self.neighbours.mac_of(ip);
+                    if let Some(&heir) = owners.last()
+                        && holder.is_some_and(|holder| !owners.contains(&holder))
+                    {
+                        self.neighbours.heard(ip, heir, false, now);
+                    }
+                }
+            }
         }
     }
 }

@@ -370,22 +370,27 @@ fn after_link_up_we_announce_and_ask_again() {
 }
 
 #[test]
-fn another_host_with_our_address_is_reported_once_in_a_while() {
+fn a_duplicate_address_is_named_by_all_and_returns_to_its_owner() {
     for family in FAMILIES {
-        let mut net = Ethernet::new([
-            family.config(1),
-            Config {
-                mac: mac(7),
-                ..family.config(1)
-            },
-        ]);
-        net.run(Duration::ZERO);
-        assert_eq!(net.events(), [Event::Conflict { mac: mac(7) }]);
-        net.run(Duration::from_secs(5));
-        assert_eq!(
-            (net.events(), net.hosts[0].counters().conflicts),
-            (vec![], 3)
-        );
+        let (mut net, address) = (pair(family), family.ip(2));
+        net.add(Config {
+            mac: mac(7),
+            ..family.config(2)
+        });
+        net.run(Duration::from_secs(20));
+        for host in &net.hosts {
+            let (named, mut owners) = host.duplicates().next().unwrap();
+            owners.sort();
+            assert_eq!((named, owners), (address, vec![mac(2), mac(7)]));
+        }
+        assert_eq!(net.resolve(address), Ok(Some(mac(7))));
+
+        net.hosts.pop();
+        net.run(Duration::from_millis(1250));
+        assert_eq!(net.resolve(address), Ok(Some(mac(2))));
+        assert!(net.hosts.iter().all(|host| host.duplicates().count() == 0));
+        net.run(Duration::from_secs(3));
+        assert_eq!(net.run(Duration::from_secs(10)).len(), 0, "the asking ends");
     }
 }
 

@@ -33,6 +33,7 @@ mod services;
 mod session;
 mod settings;
 pub mod status;
+mod warnings;
 
 pub use adapter::Adapter;
 pub use backend::Backend;
@@ -48,6 +49,7 @@ pub use paths::{Path, PathState, PathsId};
 pub use services::Services;
 pub use session::{ControlHandle, Session};
 pub use settings::{ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, Settings, check_range};
+pub use warnings::Warnings;
 
 /// The most items that one turn takes from one source, so that a flood starves no other.
 const TURN_BUDGET: usize = 64;

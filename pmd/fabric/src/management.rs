@@ -36,11 +36,7 @@ impl Management {
     }
 
     pub(crate) fn receive(&mut self, cm: &mut Manager, probe: &Probe, now: Instant) -> bool {
-        let unusable = |cm: &Manager| {
-            let counters = cm.counters();
-            counters.malformed + counters.unexpected + counters.overloaded
-        };
-        let unusable_before = unusable(cm);
+        let before = cm.counters();
         let mut busy = false;
         for _ in 0..TURN_BUDGET {
             let Some(datagram) = self.qp.port.receive() else {
@@ -49,7 +45,13 @@ impl Management {
             cm.receive(datagram.source, datagram.payload, now);
             busy = true;
         }
-        probe.dropped(DropReason::BadMad, unusable(cm) - unusable_before);
+        // A message that is only late, such as the answer to a repeated request, is no loss.
+        let after = cm.counters();
+        probe.dropped(DropReason::BadMad, after.malformed - before.malformed);
+        probe.dropped(
+            DropReason::PendingFull,
+            after.overloaded - before.overloaded,
+        );
         busy
     }
 

@@ -212,11 +212,6 @@ impl Paths {
                     return Some((peer, unreachable(error)));
                 }
                 Event::Unreachable { .. } => {}
-                Event::Conflict { mac } => tracing::warn!(
-                    "the host at {} also uses {}; give each host its own underlay address",
-                    mac_text(mac),
-                    self.gid.address()
-                ),
             }
         }
     }

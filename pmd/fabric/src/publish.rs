@@ -1,13 +1,14 @@
 //! Copies the device's state to where `pmd-ctl` reads it.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use bnxt_diag::{Layer, Neighbour, State};
+use bnxt_diag::{DropReason, Layer, Neighbour, State};
 use bnxt_driver::Link;
-use bnxt_underlay::NeighbourState;
+use bnxt_underlay::{Mac, NeighbourState};
 
-use crate::Services;
 use crate::paths::mac_text;
+use crate::{Services, Warnings};
 
 const TABLE_INTERVAL: Duration = Duration::from_millis(250);
 /// Reading the card's counters takes firmware commands.
@@ -17,6 +18,9 @@ pub(crate) struct Publisher {
     published: Option<(Link, bool)>,
     next_tables: Instant,
     next_counters: Instant,
+    duplicates: Warnings,
+    /// The card's count of RoCE packets that it dropped on arrival, as last read.
+    discards: u64,
 }
 
 impl Publisher {
@@ -42,6 +46,8 @@ impl Publisher {
             published: None,
             next_tables: now,
             next_counters: now + COUNTER_INTERVAL,
+            duplicates: Warnings::new(&services.hub),
+            discards: 0,
         }
     }
 
@@ -54,10 +60,13 @@ impl Publisher {
             self.next_tables = services.now + TABLE_INTERVAL;
             let neighbours = services.paths.neighbours().map(describe).collect();
             services.hub.set_neighbours(Layer::Underlay, neighbours);
+            let duplicates = services.paths.underlay.duplicates();
+            self.duplicates
+                .replace(duplicates.map(name_duplicate).collect());
         }
         if services.now >= self.next_counters {
             self.next_counters = services.now + COUNTER_INTERVAL;
-            publish_counters(services);
+            publish_counters(services, &mut self.discards);
         }
     }
 }
@@ -78,7 +87,7 @@ fn publish_state(services: &Services, link: Link, cores_started: bool) {
     });
 }
 
-fn publish_counters(services: &mut Services) {
+fn publish_counters(services: &mut Services, discards: &mut u64) {
     let underlay = services.paths.underlay.counters();
     let ours = [
         ("underlay_received", underlay.received),
@@ -88,14 +97,31 @@ fn publish_counters(services: &mut Services) {
         ("cm_received", services.cm.counters().received),
         ("cm_sent", services.cm.counters().sent),
         ("cm_repeated", services.cm.counters().repeated),
+        ("cm_unexpected", services.cm.counters().unexpected),
         ("cm_rejects_sent", services.cm.counters().rejects_sent),
     ];
     match services.device.counters() {
-        Ok(counters) => services
-            .hub
-            .set_device_counters(counters.into_iter().chain(ours)),
+        Ok(counters) => {
+            let found = counters
+                .iter()
+                .find(|(name, _)| *name == "roce_rx_discards");
+            if let Some(&(_, total)) = found {
+                let new = total.saturating_sub(std::mem::replace(discards, total));
+                services.probe.dropped(DropReason::ReceiveDiscarded, new);
+            }
+            let all = counters.into_iter().chain(ours);
+            services.hub.set_device_counters(all);
+        }
         Err(error) => tracing::debug!("{error}"),
     }
+}
+
+fn name_duplicate((address, owners): (IpAddr, Vec<Mac>)) -> String {
+    let owners: Vec<_> = owners.into_iter().map(mac_text).collect();
+    format!(
+        "duplicate underlay address {address}: the hosts at {} use it; give each its own",
+        owners.join(" and ")
+    )
 }
 
 fn describe(neighbour: bnxt_underlay::Neighbour) -> Neighbour {

@@ -1,6 +1,7 @@
-//! What the agent and a core tell each other. Neither ever waits for the other.
+//! What the control path and a core tell each other. Neither ever waits for the other.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
 use std::time::Instant;
 
 use bnxt_fabric::Path;
@@ -8,17 +9,22 @@ use bnxt_ipoib::Gid;
 use bnxt_ipoib::link::{PeerView, Resolution};
 use crossbeam_queue::ArrayQueue;
 
+use super::live::Tables;
 use crate::poller::QueueHandle;
 
 /// The length of each queue, and so the most that one poll or one turn takes from it.
 pub(super) const DEPTH: usize = 256;
 
-/// From the agent to a core. `None` removes an entry.
+/// From the control path to a core. `None` removes an entry.
 #[derive(Debug)]
 pub(super) enum Notice {
     Peer(Gid, Option<Peer>),
     Neighbour(IpAddr, Option<Resolution>),
     GroupReady,
+    /// [`Mailbox::tables`] may hold new ones.
+    Tables,
+    /// The time of a [`Request::Alarm`] has come.
+    Alarm,
     /// The UD QP has failed, and this one replaces it.
     DatagramQp(QueueHandle),
     Keepalive(QueueHandle),
@@ -46,20 +52,30 @@ pub(super) struct Ping {
     pub size: usize,
 }
 
-/// From a core to the agent.
+/// From a core to the control path.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Request {
     Resolve(IpAddr),
     Connect(Gid),
     Claim(Ipv6Addr),
-    PingSent { sequence: u16, at: Instant },
-    PingAnswered { sequence: u16, at: Instant },
+    /// Asks for a notice at this time, so that the core need not read the clock as it polls.
+    Alarm(Instant),
+    PingSent {
+        sequence: u16,
+        at: Instant,
+    },
+    PingAnswered {
+        sequence: u16,
+        at: Instant,
+    },
 }
 
 #[derive(Debug)]
 pub(super) struct Mailbox {
     pub notices: ArrayQueue<Notice>,
     pub requests: ArrayQueue<Request>,
+    /// Only the latest, so that a core which has stopped polling keeps few alive.
+    pub tables: ArrayQueue<Arc<Tables>>,
 }
 
 impl Mailbox {
@@ -67,6 +83,7 @@ impl Mailbox {
         Self {
             notices: ArrayQueue::new(DEPTH),
             requests: ArrayQueue::new(DEPTH),
+            tables: ArrayQueue::new(1),
         }
     }
 }

@@ -1,10 +1,11 @@
 //! IP packets over RDMA.
 //!
-//! The [`Agent`] runs `bnxt_ipoib`'s control plane on the control thread, and each core has a
-//! [`DataPath`]. They talk through a [`mailbox`]. `docs/ipoib.md` specifies the protocol.
+//! The control path, [`Agent`], runs `bnxt_ipoib`'s state machines on the control thread, and
+//! each core has a [`DataPath`]. They talk through a [`mailbox`]. `docs/ipoib.md` specifies the protocol.
 
 mod agent;
 mod data;
+mod live;
 mod mailbox;
 mod settings;
 mod sizes;
@@ -16,6 +17,7 @@ pub(crate) use agent::Agent;
 use bnxt_diag::DropReason;
 use bnxt_ipoib::Routes;
 pub(crate) use data::{DataPath, IdleDataPath};
+pub use live::{LinkControl, LinkSettings, Route};
 pub use settings::{Ipoib, Mode};
 pub use udp::UdpDatagram;
 

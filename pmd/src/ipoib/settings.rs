@@ -8,8 +8,9 @@ use bnxt_ipoib::header::{CONNECTED_MTU, HEADER_LEN};
 use bnxt_ipoib::ip::IPV6_MIN_MTU;
 use bnxt_ipoib::link::{MAX_CONNECTIONS, MAX_PEERS};
 use bnxt_ipoib::private_data::MAX_LANES;
-use bnxt_ipoib::{Admission, RouteError, Routes};
+use bnxt_ipoib::{RouteError, RouteTable, Routes};
 
+use super::live::{LinkSettings, Route};
 use crate::{Cidr, Error, NicBuilder, Result};
 
 /// The smallest Ethernet MTU whose datagrams hold IPv6's minimum: 2048 plus RoCE's headers.
@@ -60,12 +61,12 @@ impl FromStr for Mode {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Ipoib {
-    pub(super) addresses: Vec<Cidr>,
+    link: LinkSettings,
     pub(crate) mode: Mode,
-    peers: Vec<IpAddr>,
-    allowed: Vec<Cidr>,
-    routes: Vec<(Cidr, IpAddr)>,
+    pub(crate) introduces: bool,
+    pub(crate) is_interface: bool,
     pub(super) answers_ping: bool,
+    pub(super) reports_peers: bool,
     pub(super) max_connections: usize,
 }
 
@@ -73,19 +74,25 @@ impl Ipoib {
     /// A link in connected mode on which this host has `address`, IPv4 or IPv6.
     pub fn new(address: Cidr) -> Self {
         Self {
-            addresses: vec![address],
+            link: LinkSettings {
+                addresses: vec![address],
+                routes: Vec::new(),
+                mtu: None,
+                peers: Vec::new(),
+                allowed: Vec::new(),
+            },
             mode: Mode::default(),
-            peers: Vec::new(),
-            allowed: Vec::new(),
-            routes: Vec::new(),
+            introduces: false,
+            is_interface: false,
             answers_ping: false,
+            reports_peers: false,
             max_connections: MAX_CONNECTIONS,
         }
     }
 
     /// Adds another address of this host.
     pub fn address(mut self, address: Cidr) -> Self {
-        self.addresses.push(address);
+        self.link.addresses.push(address);
         self
     }
 
@@ -98,7 +105,7 @@ impl Ipoib {
     ///
     /// A host that makes contact is learned, so listing on one side is enough.
     pub fn peer(mut self, underlay_address: IpAddr) -> Self {
-        self.peers.push(underlay_address.to_canonical());
+        self.link.peers.push(underlay_address.to_canonical());
         self
     }
 
@@ -106,13 +113,14 @@ impl Ipoib {
     ///
     /// Listed peers are always accepted. Without any range, so is the underlay's subnet.
     pub fn allow(mut self, range: Cidr) -> Self {
-        self.allowed.push(range);
+        self.link.allowed.push(range);
         self
     }
 
     /// Sends packets for `range` through `router`, a host on the IPoIB link.
     pub fn route(mut self, range: Cidr, router: IpAddr) -> Self {
-        self.routes.push((range, router));
+        let router = Some(router);
+        self.link.routes.push(Route { range, router });
         self
     }
 
@@ -121,6 +129,15 @@ impl Ipoib {
     pub fn answer_ping(self, answers_ping: bool) -> Self {
         Self {
             answers_ping,
+            ..self
+        }
+    }
+
+    /// Has [`Nic::event`](crate::Nic::event) give [`PeerFound`](crate::Event::PeerFound). Off by
+    /// default.
+    pub fn report_peers(self, reports_peers: bool) -> Self {
+        Self {
+            reports_peers,
             ..self
         }
     }
@@ -136,68 +153,32 @@ impl Ipoib {
 
     /// Checks all that does not depend on the device.
     pub(crate) fn check(&self, nic: &NicBuilder) -> Result<()> {
-        for (setting, what, count, limit) in [
-            ("cpus", "cores", nic.core_count(), MAX_LANES),
-            ("peer", "peers", self.peers.len(), MAX_PEERS),
-            (
-                "max_connections",
-                "connections",
-                self.max_connections,
-                MAX_CONNECTIONS,
-            ),
-        ] {
-            if count > limit {
-                let message = format!("{count} {what} are asked for, and IPoIB's limit is {limit}");
-                return Err(Error::in_setting(setting, message));
-            }
+        check_count("cpus", "cores", nic.core_count(), MAX_LANES)?;
+        let connections = self.max_connections;
+        check_count(
+            "max_connections",
+            "connections",
+            connections,
+            MAX_CONNECTIONS,
+        )?;
+        let tables = (self.link).tables(RouteTable::default(), Underlay::of(nic), CONNECTED_MTU)?;
+        for Route { range, router } in &self.link.routes {
+            let check = |router| tables.routes.check_router(range.0, router);
+            router.map_or(Ok(()), check).map_err(route_error)?;
         }
-        self.routes()?;
         if let Some(mtu) = nic.known_mtu() {
             self.mtu(bnxt_driver::path_mtu(mtu).into())?;
         }
-        let underlay = nic.ip;
-        let overlaps = |own: &&Cidr| own.contains(underlay.addr()) || underlay.contains(own.addr());
-        if let Some(own) = self.addresses.iter().find(overlaps) {
-            let message = format!(
-                "the IPoIB address {own} overlaps the underlay's {underlay}; the link needs a \
-                 subnet of its own"
-            );
-            return Err(Error::in_setting("ipoib", message));
-        }
-        if let Some(range) = self
-            .allowed
-            .iter()
-            .find(|range| range.addr().is_ipv4() != underlay.addr().is_ipv4())
-        {
-            let message = format!(
-                "the allowed range {range} holds no underlay address; give one of the same family \
-                 as {underlay}"
-            );
-            return Err(Error::in_setting("allow", message));
-        }
-        self.peers
-            .iter()
-            .try_for_each(|&peer| self.check_peer(peer, nic))
+        Ok(())
     }
 
-    fn check_peer(&self, peer: IpAddr, nic: &NicBuilder) -> Result<()> {
-        let underlay = nic.ip;
-        let is_host = Routes::new(&[underlay.0], &[]).is_ok_and(|hosts| hosts.is_host(peer));
-        let problem = if self.addresses.iter().any(|own| own.contains(peer)) {
-            format!(
-                "is on the IPoIB link; give that host's underlay address, as {underlay} is ours"
-            )
-        } else if peer.is_ipv4() != underlay.addr().is_ipv4() || !is_host {
-            format!("is not a host's underlay address; give one of the same family as {underlay}")
-        } else if !underlay.contains(peer) && nic.gateway.is_none() {
-            format!("is outside the underlay's subnet {underlay}; give a gateway that leads to it")
-        } else {
-            return Ok(());
-        };
-        Err(Error::in_setting(
-            "peer",
-            format!("the peer {peer} {problem}"),
-        ))
+    /// What the link starts with. Here one of its own subnets wins over a route for the same range.
+    pub(super) fn link_settings(&self) -> LinkSettings {
+        let mut link = self.link.clone();
+        let is_own =
+            |range: Cidr| (link.addresses.iter()).any(|own| own.0.trunc() == range.0.trunc());
+        link.routes.retain(|route| !is_own(route.range));
+        link
     }
 
     /// The link's MTU on a port with this InfiniBand MTU.
@@ -207,6 +188,7 @@ impl Ipoib {
             Mode::Datagram => ib_mtu - HEADER_LEN,
         };
         match self
+            .link
             .addresses
             .iter()
             .find(|address| address.addr().is_ipv6())
@@ -222,25 +204,84 @@ impl Ipoib {
             _ => Ok(mtu),
         }
     }
+}
 
-    pub(super) fn routes(&self) -> Result<Routes> {
-        let addresses: Vec<_> = self.addresses.iter().map(|address| address.0).collect();
-        let routes: Vec<_> = self
-            .routes
-            .iter()
-            .map(|&(range, router)| (range.0, router))
-            .collect();
-        Routes::new(&addresses, &routes).map_err(|error| {
-            let setting = match error {
-                RouteError::TooManyAddresses(_) | RouteError::NotAHost(_) => "ipoib",
-                RouteError::TooManyRoutes(_) | RouteError::RouterOffLink { .. } => "route",
-            };
-            Error::in_setting(setting, error.to_string())
-        })
+/// What a link's settings must fit: this host's place on the Ethernet.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Underlay {
+    pub ip: Cidr,
+    has_gateway: bool,
+}
+
+impl Underlay {
+    pub fn of(nic: &NicBuilder) -> Self {
+        Self {
+            ip: nic.ip,
+            has_gateway: nic.gateway.is_some(),
+        }
     }
 
-    pub(super) fn admission(&self, underlay: Cidr) -> Admission {
-        let allowed: Vec<_> = self.allowed.iter().map(|range| range.0).collect();
-        Admission::new(underlay.0, &self.peers, &allowed)
+    pub fn check(&self, link: &LinkSettings) -> Result<()> {
+        check_count("peer", "peers", link.peers.len(), MAX_PEERS)?;
+        (link.addresses.iter()).try_for_each(|&own| self.check_address(own))?;
+        let underlay = self.ip;
+        let is_other_family = |range: &&Cidr| range.addr().is_ipv4() != underlay.addr().is_ipv4();
+        if let Some(range) = link.allowed.iter().find(is_other_family) {
+            let message = format!(
+                "the allowed range {range} holds no underlay address; give one of the same family \
+                 as {underlay}"
+            );
+            return Err(Error::in_setting("allow", message));
+        }
+        (link.peers.iter()).try_for_each(|&peer| self.check_peer(peer, &link.addresses))
     }
+
+    pub fn check_address(&self, own: Cidr) -> Result<()> {
+        let underlay = self.ip;
+        if own.contains(underlay.addr()) || underlay.contains(own.addr()) {
+            let message = format!(
+                "the IPoIB address {own} overlaps the underlay's {underlay}; the link needs a \
+                 subnet of its own"
+            );
+            return Err(Error::in_setting("ipoib", message));
+        }
+        Ok(())
+    }
+
+    fn check_peer(&self, peer: IpAddr, addresses: &[Cidr]) -> Result<()> {
+        let underlay = self.ip;
+        let hosts = Routes::new(&[underlay.0], RouteTable::default());
+        let is_host = hosts.is_ok_and(|hosts| hosts.is_host(peer));
+        let problem = if addresses.iter().any(|own| own.contains(peer)) {
+            format!(
+                "is on the IPoIB link; give that host's underlay address, as {underlay} is ours"
+            )
+        } else if peer.is_ipv4() != underlay.addr().is_ipv4() || !is_host {
+            format!("is not a host's underlay address; give one of the same family as {underlay}")
+        } else if !underlay.contains(peer) && !self.has_gateway {
+            format!("is outside the underlay's subnet {underlay}; give a gateway that leads to it")
+        } else {
+            return Ok(());
+        };
+        Err(Error::in_setting(
+            "peer",
+            format!("the peer {peer} {problem}"),
+        ))
+    }
+}
+
+fn check_count(setting: &'static str, what: &str, count: usize, limit: usize) -> Result<()> {
+    if count > limit {
+        let message = format!("{count} {what} are asked for, and IPoIB's limit is {limit}");
+        return Err(Error::in_setting(setting, message));
+    }
+    Ok(())
+}
+
+pub(super) fn route_error(error: RouteError) -> Error {
+    let setting = match error {
+        RouteError::TooManyAddresses(_) | RouteError::NotAHost(_) => "ipoib",
+        RouteError::TooManyRoutes(_) | RouteError::RouterOffLink { .. } => "route",
+    };
+    Error::in_setting(setting, error.to_string())
 }

@@ -69,7 +69,7 @@ impl Core {
                 ))
             })?;
         let headers_len = udp::headers_len(source);
-        let longest = self.mtu() - headers_len;
+        let longest = self.mtu().saturating_sub(headers_len);
         if payload.len() > longest {
             return Err(Error::invalid(format!(
                 "a UDP payload of {} bytes is above this link's limit of {longest}; split it",

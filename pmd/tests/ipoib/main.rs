@@ -3,8 +3,11 @@
 mod allocation;
 #[path = "../allocator/mod.rs"]
 mod allocator;
+mod changes;
 mod failures;
 mod floods;
+mod interface;
+mod membership;
 mod mtu;
 mod operator;
 mod set_up;
@@ -19,6 +22,7 @@ use std::time::Duration;
 
 use bnxt_diag::{Counter, DropReason};
 use bnxt_rig::{CHIPS, Net, underlay};
+use pmd::internal::{self, LinkSettings};
 use pmd::{Batch, Cidr, Core, Ipoib, Mode, NicBuilder, Packet, UdpDatagram};
 
 const MODES: [Mode; 2] = [Mode::Datagram, Mode::Connected];
@@ -44,6 +48,28 @@ fn v4(host: usize) -> IpAddr {
 
 fn v6(host: usize) -> IpAddr {
     Ipv6Addr::new(0x2001, 0xdb8, 1, 0, 0, 0, 0, host as u16 + 1).into()
+}
+
+fn cidr(text: &str) -> Cidr {
+    text.parse().unwrap()
+}
+
+/// The range that holds only `address`.
+fn single(address: IpAddr) -> Cidr {
+    Cidr::new(address, if address.is_ipv4() { 32 } else { 128 }).unwrap()
+}
+
+/// Changes a running link, and lets its core hear of it.
+fn change(net: &mut Net, host: usize, edit: impl FnOnce(&mut LinkSettings)) {
+    internal::link(&net[host].nic)
+        .unwrap()
+        .update(edit)
+        .unwrap();
+    net.step();
+}
+
+fn warnings(net: &Net, host: usize) -> String {
+    net[host].hub.status().warnings.join("\n")
 }
 
 fn ipv4_link(host: usize, mode: Mode) -> Ipoib {

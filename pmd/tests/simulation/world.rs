@@ -201,7 +201,8 @@ impl World {
             .for_each(|stream| stream.forget(host, false));
         end(&mut self.net, host);
         let mut drops = hub.stats().total.drops;
-        drops.retain(|reason, count| *count > 0 && reason != "bad_mad");
+        // The card is asked for those below.
+        drops.retain(|reason, count| *count > 0 && reason != "receive_discarded");
         self.drops.by_hosts += drops.values().sum::<u64>();
         // What is still on its way to the card, or held back by it, must be counted too.
         while card.step(self.net.clock.now() + Duration::from_secs(1)) {}

@@ -75,6 +75,15 @@ impl Table {
             .filter_map(|(_, pair)| Some(pair.established?.id))
     }
 
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let timers = self.pairs.values().flat_map(|pair| {
+            let attempt = pair.attempt.filter(|_| !pair.overdue);
+            let overdue_at = attempt.map(|attempt| attempt.since + PATIENCE);
+            [overdue_at, pair.hold.map(|(_, until)| until)]
+        });
+        timers.flatten().min()
+    }
+
     fn pairs_to(&self, host: Gid) -> impl Iterator<Item = (&Ends, &Pair)> {
         let from = Ends {
             host,

@@ -1,20 +1,25 @@
 //! The control plane of one IPoIB interface: peers, neighbours and connections.
 
+mod changes;
 mod connections;
+mod duplicates;
+mod introductions;
 mod mirror;
 mod neighbours;
 mod output;
 mod peers;
+mod refusals;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use bnxt_underlay::disputes::Disputes;
 pub use connections::{Ending, MAX_CONNECTIONS};
 use mirror::Mirror;
 pub use neighbours::{MAX_NEIGHBOURS, MAX_UNRESOLVED};
 pub use output::{
-    Action, ConnectionId, Datagram, Endpoint, PeerView, Resolution, Transport, Update,
+    Action, ConnectionId, Datagram, Endpoint, Payload, PeerView, Resolution, Transport, Update,
 };
 pub use peers::{MAX_PEERS, PeerReport};
 
@@ -22,7 +27,7 @@ use crate::header::HEADER_LEN;
 use crate::private_data::HostRecord;
 use crate::{Admission, Gid, Routes};
 
-/// How often the tables are searched for timers that have run out.
+/// The tables are searched for timers that have run out at most this often.
 const TICK: Duration = Duration::from_millis(50);
 /// How long an address or a connection may take before senders stop waiting for it.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -54,10 +59,14 @@ pub struct Link {
     peers: BTreeMap<Gid, peers::Peer>,
     neighbours: neighbours::Table,
     connections: connections::Table,
+    announcements: changes::Announcements,
+    disputes: Disputes<Gid>,
+    introductions: introductions::Introductions,
+    refused: refusals::Refused,
     lanes: Vec<Lane>,
     actions: VecDeque<Action>,
     datagrams: VecDeque<Datagram>,
-    /// How many more strangers and conflicts may be acted on before the next tick.
+    /// How many more strangers may be probed before the next tick.
     reactions_left: usize,
     started: Instant,
     next_tick: Instant,
@@ -75,18 +84,17 @@ struct Lane {
 impl Link {
     /// Starts looking for the listed peers at the first [`step`](Self::step).
     pub fn new(config: Config, now: Instant) -> Self {
-        let listed = config
-            .admission
-            .listed()
-            .iter()
-            .filter(|&&host| host != config.gid);
         let lane = |_| Lane {
             peers: Mirror::new(),
             neighbours: Mirror::new(),
             knows_group_ready: false,
         };
-        Self {
-            peers: listed.map(|&host| (host, peers::Peer::new(now))).collect(),
+        let mut this = Self {
+            peers: BTreeMap::new(),
+            announcements: BTreeMap::new(),
+            disputes: Disputes::new(config.gid),
+            introductions: introductions::Introductions::new(now),
+            refused: BTreeMap::new(),
             neighbours: neighbours::Table::default(),
             connections: connections::Table::default(),
             lanes: config.record.lanes.iter().map(lane).collect(),
@@ -98,10 +106,12 @@ impl Link {
             group_ready: false,
             closing: false,
             config,
-        }
+        };
+        this.add_listed_peers(now);
+        this
     }
 
-    /// The settings that it was made with.
+    /// Its settings.
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -116,7 +126,25 @@ impl Link {
         self.tick_peers(now);
         self.tick_neighbours(now);
         self.tick_connections(now);
+        self.tick_disputes(now);
+        self.tick_announcements(now);
+        self.refused.retain(|_, (_, until)| now < *until);
         self.check_group(now);
+    }
+
+    /// When [`step`](Self::step) next has work, if no other call comes first.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let timers = [
+            self.peers.values().map(|peer| peer.next_probe).min(),
+            self.neighbours.next_deadline(),
+            self.connections.next_deadline(),
+            self.disputes.next_deadline(),
+            self.announcements.values().map(|&(at, _)| at).min(),
+            self.refused.values().map(|&(_, until)| until).min(),
+            (!self.group_ready).then_some(self.started + GROUP_WAIT),
+        ];
+        let earliest = timers.into_iter().flatten().min()?;
+        (!self.closing).then_some(earliest.max(self.next_tick))
     }
 
     /// Closes every connection and refuses new ones.
@@ -136,7 +164,7 @@ impl Link {
         self.actions.pop_front()
     }
 
-    /// The next ARP or ND message to send.
+    /// The next message for a resolver QP.
     pub fn next_datagram(&mut self) -> Option<Datagram> {
         self.datagrams.pop_front()
     }
@@ -166,7 +194,17 @@ impl Link {
                 .iter_mut()
                 .for_each(|lane| lane.peers.offer(host));
             self.announce_to(host);
+            self.ask_for_introductions(host);
             self.check_group(now);
+        }
+    }
+
+    /// `host` is now at another Ethernet address, and so may be another machine.
+    pub fn path_changed(&mut self, host: Gid, now: Instant) {
+        // A QP keeps the Ethernet address that it was connected with.
+        self.close_connections(host);
+        if let Some(peer) = self.peers.get_mut(&host) {
+            peer.next_probe = now;
         }
     }
 

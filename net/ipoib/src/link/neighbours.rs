@@ -1,10 +1,11 @@
 //! Which peer has which address: asking, answering and ageing.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use super::{Action, Datagram, Link, MAX_PEERS, PATIENCE, Resolution};
+use super::{Datagram, Link, MAX_PEERS, PATIENCE, Payload, Resolution};
+use crate::introduction::Introduction;
 use crate::resolution::{Kind, Message};
 use crate::{Gid, Refusal};
 
@@ -12,7 +13,7 @@ use crate::{Gid, Refusal};
 pub const MAX_NEIGHBOURS: usize = 2 * MAX_PEERS;
 /// The most addresses being asked for at once, so that a scan leaves room for the rest.
 pub const MAX_UNRESOLVED: usize = 1024;
-/// The most ARP and ND messages waiting to be sent; requests may take only half.
+/// The most messages waiting for the resolver QP; those to all peers may take only half.
 const MAX_DATAGRAMS: usize = 4 * MAX_PEERS;
 /// The most link-local addresses taken over from the stack above.
 const MAX_CLAIMED: usize = 4;
@@ -32,7 +33,7 @@ enum State {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Neighbour {
+pub(super) struct Neighbour {
     host: Option<Gid>,
     state: State,
     deadline: Instant,
@@ -60,6 +61,22 @@ impl Table {
                 overdue: state != State::Asking { sent: 1 },
             },
         })
+    }
+
+    pub fn host_of(&self, ip: IpAddr) -> Option<Gid> {
+        self.entries.get(&ip)?.host
+    }
+
+    pub fn is_claimed(&self, ip: IpAddr) -> bool {
+        self.claimed.contains(&ip)
+    }
+
+    pub fn unclaim(&mut self, which: impl Fn(IpAddr) -> bool) {
+        self.claimed.retain(|&ip| !which(ip));
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.entries.values().map(|entry| entry.deadline).min()
     }
 
     pub fn by_host(&self) -> BTreeMap<Gid, Vec<(IpAddr, bool)>> {
@@ -114,6 +131,10 @@ impl Link {
     /// Takes a datagram that `host` sent to the resolver QP, from its IPoIB header on.
     pub fn receive(&mut self, host: Gid, datagram: &[u8], now: Instant) -> Result<(), Refusal> {
         self.admit_peer(host)?;
+        if let Some(message) = Introduction::parse(datagram) {
+            self.on_introduction(host, message?, now);
+            return Ok(());
+        }
         let Message {
             kind,
             sender_ip,
@@ -123,10 +144,7 @@ impl Link {
             return Err(Refusal::Malformed);
         }
         if self.owns(sender_ip) {
-            self.react(Action::Conflict {
-                host,
-                address: sender_ip,
-            });
+            self.defend(sender_ip, host, now);
             return Ok(());
         }
         if let Kind::Request(target) = kind
@@ -140,8 +158,16 @@ impl Link {
             };
             self.send(host, answer, target);
         }
-        if self.config.routes.is_neighbour(sender_ip) {
-            self.learn(sender_ip, host, matches!(kind, Kind::Reply(..)), now);
+        // A router may be outside every subnet, and then has an entry because it was asked for.
+        if self.neighbours.entries.contains_key(&sender_ip)
+            || self.config.routes.is_neighbour(sender_ip)
+        {
+            let holder = self.neighbours.host_of(sender_ip).unwrap_or(host);
+            let is_newcomer = self.disputes.claim(sender_ip, holder, host, now);
+            // The answers of known rivals must not toss the entry to and fro.
+            if holder == host || is_newcomer || kind == Kind::Announcement {
+                self.learn(sender_ip, host, matches!(kind, Kind::Reply(..)), now);
+            }
         }
         Ok(())
     }
@@ -198,7 +224,7 @@ impl Link {
         entries.map(|(&ip, &entry)| (ip, entry)).collect()
     }
 
-    fn learn(&mut self, ip: IpAddr, host: Gid, is_reply: bool, now: Instant) {
+    pub(super) fn learn(&mut self, ip: IpAddr, host: Gid, is_reply: bool, now: Instant) {
         let old = self.neighbours.entries.get(&ip).copied();
         let (state, lifetime) = match old {
             Some(_) if is_reply => (State::Reachable, REACHABLE_FOR),
@@ -230,40 +256,48 @@ impl Link {
                 used: true,
             }),
         );
-        let claimed = self
-            .neighbours
-            .claimed
-            .front()
-            .filter(|_| ip.is_ipv6())
-            .copied();
-        let Some(source) = self.config.routes.source_for(ip).or(claimed) else {
-            return;
-        };
-        if let Some(host) = host.filter(|_| sent < UNICAST_REQUESTS) {
-            self.send(host, Kind::Request(ip), source);
-        } else if self.datagrams.len() + self.peers.len() <= MAX_DATAGRAMS / 2 {
+        let source = self.source_to_ask(ip);
+        match host.filter(|_| sent < UNICAST_REQUESTS) {
+            Some(host) => self.send(host, Kind::Request(ip), source),
+            None => self.send_to_all(Kind::Request(ip), source),
+        }
+    }
+
+    /// The sender's address in a request for `ip`. It is unspecified, as in a check for
+    /// duplicates, if `ip` is our own or we have none of its family.
+    pub(super) fn source_to_ask(&self, ip: IpAddr) -> IpAddr {
+        let claimed = self.neighbours.claimed.front().filter(|_| ip.is_ipv6());
+        let own = self.config.routes.source_for(ip).or(claimed.copied());
+        own.filter(|_| !self.owns(ip)).unwrap_or(match ip {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        })
+    }
+
+    pub(super) fn send_to_all(&mut self, kind: Kind, sender_ip: IpAddr) {
+        if self.datagrams.len() + self.peers.len() <= MAX_DATAGRAMS / 2 {
             for host in self.peers.keys().copied().collect::<Vec<_>>() {
-                self.send(host, Kind::Request(ip), source);
+                self.send(host, kind, sender_ip);
             }
         }
     }
 
+    pub(super) fn send(&mut self, host: Gid, kind: Kind, sender_ip: IpAddr) {
+        let message = Message {
+            kind,
+            sender_ip,
+            sender: self.config.record.address(self.config.gid, 0),
+        };
+        self.queue(host, Payload::Resolution(message));
+    }
+
     /// With the queue full the message is left out, and whoever needs it asks again.
-    fn send(&mut self, host: Gid, kind: Kind, sender_ip: IpAddr) {
+    pub(super) fn queue(&mut self, host: Gid, message: Payload) {
         if let Some(peer) = self.record_of(host)
             && self.datagrams.len() < MAX_DATAGRAMS
         {
-            let sender = self.config.record.address(self.config.gid, 0);
-            let message = Message {
-                kind,
-                sender_ip,
-                sender,
-            };
-            self.datagrams.push_back(Datagram {
-                host,
-                qpn: peer.resolver_qpn,
-                message,
-            });
+            let qpn = peer.resolver_qpn;
+            self.datagrams.push_back(Datagram { host, qpn, message });
         }
     }
 
@@ -284,7 +318,7 @@ impl Link {
     }
 
     /// The one place where the table changes, so that the lanes always hear of it.
-    fn set_neighbour(&mut self, ip: IpAddr, entry: Option<Neighbour>) {
+    pub(super) fn set_neighbour(&mut self, ip: IpAddr, entry: Option<Neighbour>) {
         let table = &mut self.neighbours;
         let before = table.resolution(ip);
         let old = match entry {
@@ -304,7 +338,7 @@ impl Link {
         }
     }
 
-    fn owns(&self, ip: IpAddr) -> bool {
-        self.config.routes.is_local(ip) || self.neighbours.claimed.contains(&ip)
+    pub(super) fn owns(&self, ip: IpAddr) -> bool {
+        self.config.routes.is_local(ip) || self.neighbours.is_claimed(ip)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use crate::introduction::Introduction;
 use crate::private_data::ConnectionData;
 use crate::resolution::Message;
 use crate::{Gid, LinkAddress};
@@ -48,19 +49,36 @@ pub enum Action {
     Silent(Gid),
     /// This host is no longer a known peer.
     Forgotten(Gid),
-    /// `host` claims `address`, which is ours.
-    Conflict { host: Gid, address: IpAddr },
 }
 
-/// An ARP or ND message to send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A message for a peer's resolver QP.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Datagram {
     /// The peer.
     pub host: Gid,
     /// Its resolver QP.
     pub qpn: u32,
     /// What to send.
-    pub message: Message,
+    pub message: Payload,
+}
+
+/// What resolver QPs send each other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// ARP or neighbour discovery.
+    Resolution(Message),
+    /// A query to a hub, or its answer.
+    Introduction(Introduction),
+}
+
+impl Payload {
+    /// The datagram, from its IPoIB header on.
+    pub fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Resolution(message) => message.encode(),
+            Self::Introduction(message) => message.encode(),
+        }
+    }
 }
 
 /// A change to a lane's copy of the tables. `None` removes the entry.

@@ -9,11 +9,13 @@ use crate::{Gid, Refusal};
 
 /// The most peers, listed and learned together.
 pub const MAX_PEERS: usize = 4096;
-/// Bounds the probes and log lines that a flood from strangers can cause.
+/// Bounds the probes that a flood from strangers can cause.
 pub(super) const REACTIONS_PER_TICK: usize = 8;
 
 /// From hearing a peer to probing it again.
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+/// The host with the larger GID waits this much longer, so that one exchange serves both.
+const PROBE_DEFERENCE: Duration = Duration::from_millis(200);
 /// Between probes that get no answer.
 const PROBE_RETRY: Duration = Duration::from_secs(1);
 const SILENT_AFTER: Duration = Duration::from_secs(5);
@@ -21,12 +23,12 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) struct Peer {
-    /// `None` for a listed peer that has not been found.
+    /// `None` for a listed or introduced peer that has not been found.
     pub record: Option<HostRecord>,
     /// Whether it has ever been both found and reachable.
     pub has_path: bool,
     heard: Instant,
-    next_probe: Instant,
+    pub next_probe: Instant,
     silent: bool,
 }
 
@@ -39,6 +41,10 @@ impl Peer {
             next_probe: now,
             silent: false,
         }
+    }
+
+    pub fn answers(&self) -> bool {
+        self.record.is_some() && !self.silent
     }
 }
 
@@ -61,19 +67,14 @@ impl Link {
     /// Takes the private data of a SIDR request or reply. A request that is not refused is
     /// answered with our own record.
     pub fn host_heard(&mut self, host: Gid, data: &[u8], now: Instant) -> Result<(), Refusal> {
-        self.admit(host)?;
-        let record = HostRecord::parse(data)?;
-        if !self.peers.contains_key(&host) && self.peers.len() >= MAX_PEERS {
-            let idle = |(&host, peer): (&Gid, &Peer)| {
-                let evictable =
-                    peer.silent && !self.is_listed(host) && !self.connections.any_to(host);
-                evictable.then_some(host)
-            };
-            self.forget(self.peers.iter().find_map(idle).ok_or(Refusal::NoRoom)?);
-        }
+        let record = self
+            .admit_record(host, data)
+            .inspect_err(|&refusal| self.note_refusal(host, refusal, now))?;
+        self.refused.remove(&host);
         let datagram_mtu = self.datagram_mtu(&record);
+        let deference = PROBE_DEFERENCE * u32::from(self.config.gid > host);
         let peer = self.peers.entry(host).or_insert_with(|| Peer::new(now));
-        (peer.heard, peer.next_probe) = (now, now + PROBE_INTERVAL);
+        (peer.heard, peer.next_probe) = (now, now + PROBE_INTERVAL + deference);
         let was_silent = std::mem::take(&mut peer.silent);
         let old = peer.record.replace(record);
         let changed = old != peer.record;
@@ -88,8 +89,38 @@ impl Link {
                 self.close_connections(host);
                 self.forget_neighbours_of(host);
             }
+            self.number_peer(host);
+        } else if peer.has_path {
+            self.ask_for_introductions(host);
         }
         Ok(())
+    }
+
+    fn admit_record(&mut self, host: Gid, data: &[u8]) -> Result<HostRecord, Refusal> {
+        self.admit(host)?;
+        let record = HostRecord::parse(data)?;
+        if self.is_peer(host) || self.make_room_for_peer(|peer| peer.silent) {
+            Ok(record)
+        } else {
+            Err(Refusal::NoRoom)
+        }
+    }
+
+    /// A listed peer displaces a learned one, even one that answers.
+    pub(super) fn make_room_for_listed_peer(&mut self) -> bool {
+        self.make_room_for_peer(|peer| peer.silent) || self.make_room_for_peer(|_| true)
+    }
+
+    /// If the table is full, forgets an unlisted peer that has no connection and `may_go`.
+    fn make_room_for_peer(&mut self, may_go: impl Fn(&Peer) -> bool) -> bool {
+        if self.peers.len() < MAX_PEERS {
+            return true;
+        }
+        let victim = self.peers.iter().find_map(|(&host, peer)| {
+            let is_idle = !self.is_listed(host) && !self.connections.any_to(host);
+            (may_go(peer) && is_idle).then_some(host)
+        });
+        victim.map(|host| self.forget(host)).is_some()
     }
 
     /// Gives a lane another UD QP. To the peers, which are told at once, this is a restart.
@@ -117,13 +148,17 @@ impl Link {
         self.peers.iter().map(report).collect()
     }
 
-    /// Whether `host` is listed or learned, so that a path to it is worth keeping.
+    /// Whether `host` is listed, learned or introduced, so that a path to it is worth keeping.
     pub fn is_peer(&self, host: Gid) -> bool {
         self.peers.contains_key(&host)
     }
 
+    pub(super) fn admits(&self, host: Gid) -> bool {
+        host != self.config.gid && self.config.admission.admits(host)
+    }
+
     fn admit(&self, host: Gid) -> Result<(), Refusal> {
-        if host == self.config.gid || !self.config.admission.admits(host) {
+        if !self.admits(host) {
             Err(Refusal::NotAllowed)
         } else if self.closing {
             Err(Refusal::Closing)
@@ -139,16 +174,11 @@ impl Link {
         if self.record_of(host).is_some() {
             return Ok(());
         }
-        self.react(Action::Probe(host));
-        Err(Refusal::UnknownHost)
-    }
-
-    /// Queues an action that another host has provoked, within the budget for those.
-    pub(super) fn react(&mut self, action: Action) {
         if self.reactions_left > 0 {
             self.reactions_left -= 1;
-            self.actions.push_back(action);
+            self.actions.push_back(Action::Probe(host));
         }
+        Err(Refusal::UnknownHost)
     }
 
     pub(super) fn tick_peers(&mut self, now: Instant) {
@@ -160,8 +190,10 @@ impl Link {
         {
             peer.next_probe = now + PROBE_RETRY;
             let quiet = now.saturating_duration_since(peer.heard);
+            let is_listed = self.config.admission.listed().contains(&host);
+            let can_be_forgotten = peer.record.is_some() || !is_listed;
             // While a connection lives the peer does too, even if its control thread is stuck.
-            if quiet >= FORGET_AFTER && peer.record.is_some() && !self.connections.any_to(host) {
+            if quiet >= FORGET_AFTER && can_be_forgotten && !self.connections.any_to(host) {
                 expired.push(host);
                 continue;
             }
@@ -174,10 +206,15 @@ impl Link {
                     .extend(self.connections.established_to(host).map(Action::Keepalive));
             }
         }
-        expired.into_iter().for_each(|host| self.forget(host));
+        for host in expired {
+            self.forget(host);
+            // It may only be cut off from us, and still be a hub's peer.
+            self.introductions.start_over();
+        }
     }
 
-    fn forget(&mut self, host: Gid) {
+    pub(super) fn forget(&mut self, host: Gid) {
+        self.introductions.forget(host);
         self.close_connections(host);
         self.forget_neighbours_of(host);
         self.lanes

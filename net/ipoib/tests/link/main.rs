@@ -1,6 +1,7 @@
 //! The control plane, as two hosts on virtual time.
 
 mod connections;
+mod membership;
 mod neighbours;
 mod peers;
 
@@ -34,13 +35,18 @@ fn config(host: u8) -> Config {
         record: HostRecord {
             incarnation: 0,
             connected: true,
+            introduces: false,
             ib_mtu: 4096,
             resolver_qpn: 2,
             lanes: vec![3],
         },
         connected_mtu: 65520,
         max_connections: 8,
-        routes: Routes::new(&addresses.map(|address| address.parse().unwrap()), &[]).unwrap(),
+        routes: Routes::new(
+            &addresses.map(|address| address.parse().unwrap()),
+            Default::default(),
+        )
+        .unwrap(),
         admission: Admission::new("192.0.2.0/24".parse().unwrap(), &listed, &[]),
     }
 }

@@ -65,11 +65,11 @@ fn a_second_owner_of_our_address_is_reported() {
         routes: config(1).routes,
         ..config(2)
     };
-    let conflict = Action::Conflict {
-        host: gid(2),
-        address: ip(1),
-    };
-    assert!(Pair::of(config(1), twin).a.actions.contains(&conflict));
+    let mut pair = Pair::of(config(1), twin);
+    pair.run(2.0);
+    let named: Vec<_> = pair.a.link.duplicates().collect();
+    assert_eq!(named.len(), 2, "one of each family");
+    assert_eq!(named[0], (ip(1), vec![gid(1), gid(2)]));
 }
 
 #[test]

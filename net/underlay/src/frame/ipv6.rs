@@ -141,6 +141,21 @@ pub(super) fn solicitation(
     icmp(config, us, to, DISCOVERY_HOP_LIMIT, &message)
 }
 
+pub(super) fn duplicate_check(config: &Config, us: Ipv6Addr) -> Vec<u8> {
+    let group = solicited_node(us);
+    let mut message = discovery(
+        Icmpv6Message::NeighborSolicit,
+        0,
+        us,
+        OPTION_SOURCE_MAC,
+        config,
+    );
+    // With no source address it must not name a link address either.
+    message.truncate(message.len() - OPTION_UNIT);
+    let (from, to) = (Ipv6Addr::UNSPECIFIED, (group, group_mac(group)));
+    icmp(config, from, to, DISCOVERY_HOP_LIMIT, &message)
+}
+
 pub(super) fn announcement(config: &Config, us: Ipv6Addr) -> Vec<u8> {
     advertisement(config, us, (ALL_NODES, group_mac(ALL_NODES)), FLAG_OVERRIDE)
 }

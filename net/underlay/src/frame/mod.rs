@@ -3,7 +3,7 @@
 mod ipv4;
 mod ipv6;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use smoltcp::wire::EthernetProtocol;
 
@@ -79,6 +79,14 @@ pub(crate) fn announcement(config: &Config) -> Vec<u8> {
     match config.address.addr() {
         IpAddr::V4(us) => ipv4::request(config, us, us, None),
         IpAddr::V6(us) => ipv6::announcement(config, us),
+    }
+}
+
+/// Asks who else has our address, without claiming it (RFC 5227 §2.1.1, RFC 4862 §5.4.2).
+pub(crate) fn duplicate_check(config: &Config) -> Vec<u8> {
+    match config.address.addr() {
+        IpAddr::V4(us) => ipv4::request(config, Ipv4Addr::UNSPECIFIED, us, None),
+        IpAddr::V6(us) => ipv6::duplicate_check(config, us),
     }
 }
 

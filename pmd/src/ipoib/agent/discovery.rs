@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use bnxt_driver::Route;
 use bnxt_fabric::{Path, PathState, Services};
 use bnxt_ibcm::{LookupAnswer, LookupError, LookupId, LookupStatus, LookupToken, Owner};
 use bnxt_ipoib::private_data::DISCOVERY_SERVICE;
@@ -20,8 +21,12 @@ pub(super) struct Discovery {
     lookups: BTreeMap<Gid, LookupId>,
     /// Every peer, with the latest path that it has had.
     paths: BTreeMap<Gid, Option<Path>>,
+    /// Where each peer was last reached, even while it has no path.
+    routes: BTreeMap<Gid, Route>,
     /// Peers that have just been found, whose path is asked for on every turn.
     awaited: BTreeSet<Gid>,
+    /// Those of them that have got their path in this turn.
+    pub found: Vec<Gid>,
     next_refresh: Instant,
 }
 
@@ -30,7 +35,9 @@ impl Discovery {
         Self {
             lookups: BTreeMap::new(),
             paths: BTreeMap::new(),
+            routes: BTreeMap::new(),
             awaited: BTreeSet::new(),
+            found: Vec::new(),
             next_refresh: now,
         }
     }
@@ -41,7 +48,12 @@ impl Discovery {
 
     pub fn forget(&mut self, services: &mut Services, host: Gid) {
         self.paths.remove(&host);
+        self.routes.remove(&host);
         self.awaited.remove(&host);
+        self.cancel_lookup(services, host);
+    }
+
+    fn cancel_lookup(&mut self, services: &mut Services, host: Gid) {
         if let Some(lookup) = self.lookups.remove(&host) {
             services.cm.cancel_lookup(lookup);
         }
@@ -154,11 +166,16 @@ impl Agent {
             PathState::Ready(path) => {
                 let route = path.route();
                 *held = Some(path);
+                let old_route = self.discovery.routes.insert(host, route);
+                if old_route.is_some_and(|old| old != route) {
+                    // Its repeats are too far apart to find the new machine soon.
+                    self.discovery.cancel_lookup(services, host);
+                    self.link.path_changed(host, services.now);
+                }
                 self.link.path_ready(host, services.now);
-                // A QP keeps the Ethernet address that it was connected with.
-                self.end_connections(services, |connection| {
-                    connection.host == host && connection.route != route
-                });
+                if self.discovery.awaited.contains(&host) {
+                    self.discovery.found.push(host);
+                }
             }
         }
         self.discovery.awaited.remove(&host);

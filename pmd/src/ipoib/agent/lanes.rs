@@ -1,6 +1,7 @@
-//! The agent's dealings with each core.
+//! The control path's side of each lane: its queues, and the messages to and from its core.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bnxt_driver::QpKind;
 use bnxt_fabric::Services;
@@ -18,7 +19,7 @@ use crate::poller::{
 };
 use crate::pools::PoolSizes;
 
-/// Places for the UD QP, and for QPs that are still winding down.
+/// Slots for the UD QP, and for QPs that are still draining.
 const SPARE_QPS: u32 = 16;
 
 pub(super) struct Lane {
@@ -28,6 +29,10 @@ pub(super) struct Lane {
     pub srq: Option<QueueHandle>,
     /// Whether its core has been dropped.
     pub is_gone: bool,
+    /// Whether the core has yet to be told of new tables in its mailbox.
+    pub has_new_tables: bool,
+    /// When the core has asked to be sent [`Notice::Alarm`].
+    pub alarm: Option<Instant>,
     /// The echo id that the core has been told to watch for.
     watched_echo_id: Option<u16>,
 }
@@ -75,6 +80,8 @@ impl Lane {
                 datagram,
                 srq,
                 is_gone: false,
+                has_new_tables: false,
+                alarm: None,
                 watched_echo_id: None,
             },
             idle,
@@ -140,6 +147,7 @@ impl Agent {
                 Request::Resolve(ip) => self.link.resolve(lane, ip, services.now),
                 Request::Connect(host) => self.link.connect(lane, host, services.now),
                 Request::Claim(ip) => self.link.claim(ip),
+                Request::Alarm(at) => self.lanes[lane].alarm = Some(at),
                 Request::PingSent { sequence, at } => self.operator.ping_sent(sequence, at),
                 Request::PingAnswered { sequence, at } => {
                     self.operator.ping_answered(services, sequence, at)
@@ -160,20 +168,26 @@ impl Agent {
     }
 
     /// Tells a core what has changed, as far as its queue has room.
-    pub(super) fn update_lane(&mut self, lane: usize) -> bool {
+    pub(super) fn update_lane(&mut self, lane: usize, now: Instant) -> bool {
         let mut busy = false;
         while !self.lanes[lane].mailbox.notices.is_full()
-            && let Some(notice) = self.next_notice(lane)
+            && let Some(notice) = self.next_notice(lane, now)
         {
             busy |= self.lanes[lane].mailbox.notices.push(notice).is_ok();
         }
         busy
     }
 
-    fn next_notice(&mut self, index: usize) -> Option<Notice> {
+    fn next_notice(&mut self, index: usize, now: Instant) -> Option<Notice> {
         let (lane, echo_id) = (&mut self.lanes[index], self.operator.watched_echo_id());
         if std::mem::take(&mut lane.datagram.is_news) {
             return Some(Notice::DatagramQp(lane.datagram.qp));
+        }
+        if std::mem::take(&mut lane.has_new_tables) {
+            return Some(Notice::Tables);
+        }
+        if lane.alarm.take_if(|at| now >= *at).is_some() {
+            return Some(Notice::Alarm);
         }
         if std::mem::replace(&mut lane.watched_echo_id, echo_id) != echo_id {
             return Some(Notice::WatchEchoes(echo_id));
@@ -199,7 +213,7 @@ impl Agent {
             }
             Some(Update::Neighbour(ip, resolution)) => Notice::Neighbour(ip, resolution),
             Some(Update::GroupReady) => Notice::GroupReady,
-            // The last core goes last, when every other watches for the reply.
+            // Only the last core pings: by then every core has been told to watch for the reply.
             None if index + 1 == self.lanes.len() => Notice::Ping(self.operator.next_ping()?),
             None => return None,
         })

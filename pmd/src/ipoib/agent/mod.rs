@@ -1,11 +1,13 @@
-//! The control thread's side of the link: it carries out what [`Link`] decides.
+//! The link's control path. It runs on the control thread, and carries out what [`Link`] decides.
 
+mod changes;
 mod connections;
 mod discovery;
 mod lanes;
 mod operator;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
@@ -15,19 +17,18 @@ use bnxt_ibcm::{EventKind, Owner};
 use bnxt_ipoib::ip::IPV6_MIN_MTU;
 use bnxt_ipoib::link::{self, Action, ConnectionId};
 use bnxt_ipoib::private_data::{DISCOVERY_SERVICE, HostRecord};
-use bnxt_ipoib::{Gid, Link, Q_KEY, Refusal};
+use bnxt_ipoib::{Gid, Link, Q_KEY, Refusal, introduction};
 
-use super::settings::ETHERNET_MTU_FOR_IPV6;
+use super::settings::{ETHERNET_MTU_FOR_IPV6, Underlay};
 use super::sizes::Sizes;
-use super::{IdleDataPath, Ipoib, Mode};
+use super::{IdleDataPath, Ipoib, LinkControl, Mode};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 
 const RESOLVER: Role = Role {
     kind: QpKind::Datagram { qkey: Q_KEY },
     // Deep enough for the announcements of a few hundred peers that start together.
     depth: 256,
-    // Room for any ARP or ND message that we send.
-    max_payload: 128,
+    max_payload: introduction::MAX_LEN,
     name: "IPoIB's resolver QP",
     consequence: "no address can be found",
 };
@@ -49,20 +50,30 @@ pub(crate) struct Agent {
     by_cm_id: BTreeMap<bnxt_ibcm::ConnectionId, ConnectionId>,
     operator: operator::Operator,
     sizes: Sizes,
-    mtu: usize,
+    reports_peers: bool,
+    changes: changes::Changes,
 }
 
 impl Agent {
     /// Makes the link's queues, and a data path for each core. If this fails, closing the device
-    /// destroys what was made.
+    /// destroys what was made. The first opening makes `control`, and later ones keep its changes.
     pub(crate) fn open(
         services: &mut Services,
         settings: &Ipoib,
         nic: &NicBuilder,
+        control: &mut Option<LinkControl>,
     ) -> Result<(Self, Vec<IdleDataPath>)> {
         let ib_mtu = services.device.info().path_mtu;
         let mtu = settings.mtu(ib_mtu.into())?;
-        let (routes, admission) = (settings.routes()?, settings.admission(nic.ip));
+        let control = match control {
+            Some(control) => control,
+            None => control.insert(LinkControl::new(
+                settings.link_settings(),
+                Underlay::of(nic),
+                mtu,
+            )?),
+        };
+        let tables = control.tables();
         let (cores, connected) = (nic.core_count(), settings.mode == Mode::Connected);
         let spare_qps = (nic.queue_pairs as usize).saturating_sub(CONTROL_QPS + cores);
         let max_connections = if connected {
@@ -83,10 +94,10 @@ impl Agent {
                 datagram_qp: lane.datagram.qp,
                 srq: lane.srq,
                 mailbox: lane.mailbox.clone(),
-                routes: routes.clone(),
-                admission: admission.clone(),
+                tables: Arc::clone(&tables),
                 sizes,
-                mtu,
+                is_interface: settings.is_interface,
+                first_fragment_id: services.random.u32(..),
                 answers_ping: settings.answers_ping,
             });
             lanes.push(lane);
@@ -94,6 +105,7 @@ impl Agent {
         let record = HostRecord {
             incarnation: services.random.u64(..),
             connected,
+            introduces: settings.introduces,
             ib_mtu,
             resolver_qpn: resolver.port.qpn().0,
             lanes: lanes.iter().map(|lane| lane.datagram.qpn).collect(),
@@ -104,8 +116,8 @@ impl Agent {
             record,
             connected_mtu: mtu,
             max_connections,
-            routes,
-            admission,
+            routes: tables.routes.clone(),
+            admission: tables.admission.clone(),
         };
         let agent = Self {
             link: Link::new(config, services.now),
@@ -116,9 +128,10 @@ impl Agent {
             discovery: discovery::Discovery::new(services.now),
             connections: BTreeMap::new(),
             by_cm_id: BTreeMap::new(),
-            operator: operator::Operator::new(services, settings, mtu),
+            operator: operator::Operator::new(services, settings),
             sizes,
-            mtu,
+            reports_peers: settings.reports_peers,
+            changes: changes::Changes::new(services, control.clone(), tables),
         };
         Ok((agent, data_paths))
     }
@@ -126,7 +139,7 @@ impl Agent {
 
 impl Client for Agent {
     fn step(&mut self, services: &mut Services) -> bnxt_fabric::Result<bool> {
-        let mut busy = false;
+        let mut busy = self.apply_changes(services);
         for lane in 0..self.lanes.len() {
             busy |= self.hear_from_lane(services, lane).map_err(|error| {
                 bnxt_fabric::Error::new(bnxt_fabric::ErrorKind::DeviceLost, error)
@@ -141,12 +154,21 @@ impl Client for Agent {
         self.refresh_paths(services);
         self.serve_operator(services);
         for lane in 0..self.lanes.len() {
-            busy |= self.update_lane(lane);
+            busy |= self.update_lane(lane, services.now);
+        }
+        // Only now, so that the cores hear of a peer before the application does.
+        for host in self
+            .discovery
+            .found
+            .drain(..)
+            .filter(|_| self.reports_peers)
+        {
+            self.changes.control.found_peers().force_push(host.ip());
         }
         Ok(busy)
     }
 
-    /// Sends ARP and ND. A new peer accepts them only once it has our SIDR reply.
+    /// Sends ARP, ND and introductions. A new peer accepts them only once it has our SIDR reply.
     fn transmit(&mut self, services: &Services) -> bool {
         // A peer would answer with datagrams, for which a core has no buffers until it starts.
         if !services.all_cores_started() && services.now < self.start_deadline {
@@ -276,10 +298,6 @@ impl Agent {
                     tracing::info!("the peer {} is forgotten", host.ip());
                     self.discovery.forget(services, host);
                 }
-                Action::Conflict { host, address } => tracing::warn!(
-                    "the peer {} also uses {address}; give each host its own IPoIB address",
-                    host.ip()
-                ),
             }
             busy = true;
         }

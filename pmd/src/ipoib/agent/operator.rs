@@ -1,14 +1,14 @@
-//! What `pmd-ctl neigh` shows, and what `pmd-ctl ping` asks for.
+//! What `pmd-ctl neigh` and `status` show, and what `pmd-ctl ping` asks for.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bnxt_diag::{Layer, Neighbour, PingOutcome, PingRequest};
-use bnxt_fabric::Services;
-use bnxt_ipoib::Destination;
+use bnxt_fabric::{Services, Warnings};
 use bnxt_ipoib::ip::icmp::Outgoing;
 use bnxt_ipoib::link::{PeerReport, PeerView, Transport};
+use bnxt_ipoib::{Destination, Gid, Refusal};
 
 use super::Agent;
 use crate::Ipoib;
@@ -24,21 +24,20 @@ pub(super) struct Operator {
     /// By sequence number: when it was sent, or asked for until a core says so.
     pings: BTreeMap<u16, Instant>,
     unsent: VecDeque<Ping>,
+    warnings: Warnings,
     next_publish: Instant,
 }
 
 impl Operator {
-    pub fn new(services: &mut Services, settings: &Ipoib, mtu: usize) -> Self {
-        services.hub.update_status(|status| {
-            status.ipoib = settings.addresses.iter().map(ToString::to_string).collect();
-            status.mode = Some(settings.mode.to_string());
-            status.mtu = Some(mtu as u32);
-        });
+    pub fn new(services: &mut Services, settings: &Ipoib) -> Self {
+        let mode = Some(settings.mode.to_string());
+        services.hub.update_status(|status| status.mode = mode);
         let echo_id = services.random.u16(..);
         Self {
             echo_id,
             pings: BTreeMap::new(),
             unsent: VecDeque::new(),
+            warnings: Warnings::new(&services.hub),
             next_publish: services.now,
         }
     }
@@ -91,6 +90,10 @@ impl Agent {
             services
                 .hub
                 .set_neighbours(Layer::Ipoib, known.chain(unresolved).collect());
+            let duplicates = self.link.duplicates().map(name_duplicate);
+            let refused = self.link.refused(services.now).map(name_refused);
+            let warnings = duplicates.chain(refused).collect();
+            self.operator.warnings.replace(warnings);
         }
     }
 
@@ -112,11 +115,12 @@ impl Agent {
             )
         })?;
         let (id, size) = (self.operator.echo_id, usize::from(size));
-        let longest = self.mtu - Outgoing::echo_request(from, to, id, sequence).packet_len();
+        let mtu = self.changes.tables.mtu;
+        let longest =
+            mtu.saturating_sub(Outgoing::echo_request(from, to, id, sequence).packet_len());
         if size > longest {
             Err(format!(
-                "{size} bytes of data do not fit the MTU of {}; use {longest} at most",
-                self.mtu
+                "{size} bytes of data do not fit the MTU of {mtu}; use {longest} at most"
             ))
         } else if self.operator.pings.len().max(self.operator.unsent.len()) >= MAX_PINGS {
             Err(format!("{MAX_PINGS} pings are unanswered; try again later"))
@@ -130,6 +134,25 @@ impl Agent {
             })
         }
     }
+}
+
+fn name_duplicate((address, owners): (IpAddr, Vec<Gid>)) -> String {
+    let owners: Vec<_> = owners.iter().map(|host| host.ip().to_string()).collect();
+    format!(
+        "duplicate IPoIB address {address}: the hosts {} use it; give each its own",
+        owners.join(" and ")
+    )
+}
+
+fn name_refused((host, refusal): (Gid, Refusal)) -> String {
+    let reason = match refusal {
+        Refusal::NotAllowed => {
+            "it is neither listed nor allowed; add it as a peer, or allow its range"
+        }
+        Refusal::NoRoom => "the table of peers is full; narrow the allowed ranges",
+        _ => "its host record cannot be read; check what it runs",
+    };
+    format!("the host {} is refused: {reason}", host.ip())
 }
 
 fn entry(address: IpAddr, state: &str) -> Neighbour {

@@ -21,12 +21,14 @@ pub(super) struct Job {
     target: Target,
     /// Where the next fragment starts in the payload.
     offset: usize,
+    /// For a packet that is fragmented whatever its header says: the fragments' identification.
+    forced_id: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
 enum Target {
     Host(Gid),
-    /// Every peer, from this place in the table on.
+    /// Every peer, from this index in the table on.
     Peers(usize),
 }
 
@@ -70,11 +72,15 @@ impl DataPath {
         if self.copying.len() >= self.sizes.copying {
             return Err(packet);
         }
+        // The kernel takes an interface's MTU to hold for groups, and ignores errors about them.
+        let is_forced = self.is_interface && matches!(target, Target::Peers(_));
+        self.next_fragment_id = self.next_fragment_id.wrapping_add(1);
         match Queued::new(packet, destination) {
             Some(packet) => self.copying.push_back(Job {
                 packet,
                 target,
                 offset: 0,
+                forced_id: is_forced.then_some(self.next_fragment_id),
             }),
             None => self.count_drop(DropReason::SendFailed),
         }
@@ -137,9 +143,13 @@ impl DataPath {
             return Progress::Blocked;
         };
         let mtu = hop.mtu.min(SMALL_PAYLOAD);
+        let cut = || match job.forced_id {
+            Some(id) => Fragment::forced(original, job.offset, mtu, id),
+            None => Fragment::new(original, job.offset, mtu),
+        };
         let next_offset = if original.len() <= mtu && copy.append(original) {
             None
-        } else if let Some(fragment) = Fragment::new(original, job.offset, mtu)
+        } else if let Some(fragment) = cut()
             && copy.set_len(fragment.packet_len())
         {
             fragment.write(&mut copy);
@@ -163,11 +173,11 @@ impl DataPath {
     fn refuse_oversized(&mut self, packet: &[u8], mtu: usize) {
         self.count_drop(DropReason::TooBig);
         let from = ip::destination(packet).and_then(|destination| {
-            match self.routes.is_host(destination) {
+            match self.routes().is_host(destination) {
                 // Linux would discard an error that came from one of its own IPv4 addresses.
                 true => Some(destination),
                 false => self
-                    .routes
+                    .routes()
                     .source_for(destination)
                     .filter(|own| own.is_ipv6()),
             }

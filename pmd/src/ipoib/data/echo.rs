@@ -9,7 +9,8 @@ use crate::Packet;
 use crate::ipoib::mailbox::{Ping, Request};
 
 impl DataPath {
-    /// Takes the echoes that are this core's business out of the received packets, from `index` on.
+    /// Takes out of the received packets, from `index` on, the echo requests that the link answers
+    /// and the replies to `pmd-ctl ping`.
     #[inline(never)]
     pub(super) fn take_echoes(&mut self, mut index: usize) {
         while let Some(packet) = self.inbound.packets.get(index) {
@@ -33,21 +34,21 @@ impl DataPath {
 
     fn should_answer(&self, echo: &Echo) -> bool {
         let (source, destination) = (echo.envelope.source, echo.envelope.destination);
-        let is_own_ping = Some(echo.id) == self.watched_echo_id && self.routes.is_local(source);
+        let is_own_ping = Some(echo.id) == self.watched_echo_id && self.routes().is_local(source);
         (self.answers_ping || is_own_ping)
-            && self.routes.is_host(source)
+            && self.routes().is_host(source)
             && matches!(
-                self.routes.lookup(destination),
+                self.routes().lookup(destination),
                 Destination::Local | Destination::Group(_)
             )
     }
 
     fn answer(&mut self, echo: &Echo, Packet(mut packet): Packet) {
         let (source, destination) = (echo.envelope.source, echo.envelope.destination);
-        let own = if self.routes.is_local(destination) {
+        let own = if self.routes().is_local(destination) {
             Some(destination)
         } else {
-            self.routes.source_for(source)
+            self.routes().source_for(source)
         };
         let Some(own) = own else {
             return self.count_drop(DropReason::NotForUs);

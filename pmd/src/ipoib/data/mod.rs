@@ -1,5 +1,6 @@
 //! One core's side of the link. Once it is made, nothing here allocates, locks or waits.
 
+mod congestion;
 mod copies;
 mod echo;
 mod receive;
@@ -12,14 +13,16 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bnxt_diag::DropReason;
 use bnxt_fabric::Clock;
 use bnxt_ipoib::link::{MAX_NEIGHBOURS, MAX_PEERS, Resolution};
-use bnxt_ipoib::{Admission, Gid, Routes};
+use bnxt_ipoib::{Gid, Routes};
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::live::Tables;
 use super::mailbox::{self, Mailbox, Notice, Peer, Request};
 use super::sizes::Sizes;
 use crate::Packet;
@@ -30,7 +33,7 @@ use crate::pools::Pools;
 const POLL_BUDGET: usize = 64;
 /// More than any CQ needs to run empty, yet a faulty card cannot keep a closing core for ever.
 const MAX_CLOSING_POLLS: usize = 1 << 16;
-/// The agent's table, and the requests that it has not seen yet.
+/// The control path's table, and the requests that it has not seen yet.
 const MAX_CORE_NEIGHBOURS: usize = MAX_NEIGHBOURS + mailbox::DEPTH;
 
 /// A data path on its way to the thread that will poll it.
@@ -40,10 +43,10 @@ pub(crate) struct IdleDataPath {
     pub(super) datagram_qp: QueueHandle,
     pub(super) srq: Option<QueueHandle>,
     pub(super) mailbox: Arc<Mailbox>,
-    pub(super) routes: Routes,
-    pub(super) admission: Admission,
+    pub(super) tables: Arc<Tables>,
     pub(super) sizes: Sizes,
-    pub(super) mtu: usize,
+    pub(super) is_interface: bool,
+    pub(super) first_fragment_id: u32,
     pub(super) answers_ping: bool,
 }
 
@@ -54,15 +57,14 @@ pub(crate) struct DataPath {
     srq: Option<QueueHandle>,
     mailbox: Arc<Mailbox>,
     sizes: Sizes,
-    mtu: usize,
     inbound: receive::Inbound,
 
-    routes: Routes,
+    tables: Arc<Tables>,
     neighbours: IndexMap<IpAddr, Resolution, RandomState>,
     peers: IndexMap<Gid, Peer, RandomState>,
     /// Spares the three lookups above for a packet that goes where the last one went.
     last: Option<send::Shortcut>,
-    /// The last link-local source address that the agent was told of.
+    /// The last link-local source address that the control path was told of.
     claimed: Option<Ipv6Addr>,
 
     /// The QPs that have been posted to since their last doorbell.
@@ -73,9 +75,16 @@ pub(crate) struct DataPath {
     copying: VecDeque<copies::Job>,
     group_ready: bool,
 
+    /// Whether it carries a kernel interface, whose one queue all destinations share.
+    is_interface: bool,
+    congestion: congestion::Congestion,
+    next_fragment_id: u32,
+    /// When the control path will next send [`Notice::Alarm`].
+    alarm: Option<Instant>,
+
     answers_ping: bool,
     watched_echo_id: Option<u16>,
-    /// Read only to time a ping.
+    /// Never read for a packet that can be posted at once.
     clock: Clock,
 }
 
@@ -87,10 +96,10 @@ impl DataPath {
             datagram_qp,
             srq,
             mailbox,
-            routes,
-            admission,
+            tables,
             sizes,
-            mtu,
+            is_interface,
+            first_fragment_id,
             answers_ping,
         } = idle;
         let mut this = Self {
@@ -100,9 +109,8 @@ impl DataPath {
             srq,
             mailbox,
             sizes,
-            mtu,
-            inbound: receive::Inbound::new(admission, sizes),
-            routes,
+            inbound: receive::Inbound::new(Arc::clone(&tables), sizes),
+            tables,
             neighbours: fixed_table(MAX_CORE_NEIGHBOURS),
             peers: fixed_table(MAX_PEERS),
             last: None,
@@ -112,6 +120,10 @@ impl DataPath {
             waiting: waiting::Queue::new(sizes.waiting),
             copying: VecDeque::with_capacity(sizes.copying),
             group_ready: false,
+            is_interface,
+            congestion: congestion::Congestion::new(),
+            next_fragment_id: first_fragment_id,
+            alarm: None,
             answers_ping,
             watched_echo_id: None,
             clock,
@@ -127,7 +139,7 @@ impl DataPath {
         let first_new = self.inbound.packets.len();
         let mut work = self.reap();
         if !self.mailbox.notices.is_empty() || self.waiting.may_move || !self.copying.is_empty() {
-            work += self.attend();
+            work += self.slow_path();
         }
         if self.inbound.packets.len() > first_new
             && (self.answers_ping || self.watched_echo_id.is_some())
@@ -141,11 +153,11 @@ impl DataPath {
     }
 
     pub(super) fn mtu(&self) -> usize {
-        self.mtu
+        self.tables.mtu
     }
 
     pub(super) fn routes(&self) -> &Routes {
-        &self.routes
+        &self.tables.routes
     }
 
     /// How many buffers the card holds.
@@ -163,7 +175,7 @@ impl DataPath {
 
     #[cold]
     #[inline(never)]
-    fn attend(&mut self) -> usize {
+    fn slow_path(&mut self) -> usize {
         let mut work = 0;
         while work < mailbox::DEPTH
             && let Some(notice) = self.mailbox.notices.pop()
@@ -194,6 +206,15 @@ impl DataPath {
             }
             Notice::Neighbour(ip, None) => drop(self.neighbours.swap_remove(&ip)),
             Notice::GroupReady => self.group_ready = true,
+            Notice::Tables => {
+                if let Some(tables) = self.mailbox.tables.pop() {
+                    self.inbound.set_tables(Arc::clone(&tables));
+                    self.tables = tables;
+                    // The control path may have dropped the address along with the old tables.
+                    self.claimed = None;
+                }
+            }
+            Notice::Alarm => self.alarm = None,
             Notice::DatagramQp(qp) => self.datagram_qp = qp,
             Notice::Keepalive(qp) => self.send_keepalive(qp),
             Notice::WatchEchoes(id) => self.watched_echo_id = id,
@@ -201,9 +222,20 @@ impl DataPath {
         }
     }
 
-    /// Returns whether the agent's queue had room.
+    /// Returns whether the control path's queue had room.
     fn ask(&self, request: Request) -> bool {
         self.mailbox.requests.push(request).is_ok()
+    }
+
+    /// Has the slow path run at `at` or before. Returns false if that must be asked for again.
+    fn set_alarm(&mut self, at: Instant) -> bool {
+        if self.alarm.is_none_or(|alarm| at < alarm) {
+            if !self.ask(Request::Alarm(at)) {
+                return false;
+            }
+            self.alarm = Some(at);
+        }
+        true
     }
 
     fn count_drop(&self, reason: DropReason) {

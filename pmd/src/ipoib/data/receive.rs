@@ -1,20 +1,22 @@
 //! Checking what has arrived, and keeping it for the application.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use bnxt_diag::{Class, CompletionStatus, Counter, Direction, DropReason, Probe};
 use bnxt_dma::Pool;
 use bnxt_driver::queues::RecvCompletion;
+use bnxt_ipoib::LinkAddress;
 use bnxt_ipoib::header::{
     self, GRH_LEN, HARD_HEADER_LEN, HEADER_LEN, HardHeader, Header, RC_RECEIVE_OFFSET,
 };
 use bnxt_ipoib::ip::IPV4_HEADER_LEN;
-use bnxt_ipoib::{Admission, LinkAddress};
 use zerocopy::{transmute, transmute_mut};
 
 use super::send::KEEPALIVE_ID;
 use super::{DataPath, POLL_BUDGET};
 use crate::Packet;
+use crate::ipoib::live::Tables;
 use crate::ipoib::sizes::{COPY_RESERVE, ReceiveSizes, Sizes};
 use crate::poller::{Failed, QueueHandle, Sink};
 use crate::pools::Pools;
@@ -38,7 +40,7 @@ pub(super) struct Inbound {
     pub packets: Vec<Packet>,
     /// Whether a receive queue was left short, so that an idle poll must try again.
     pub lacks_buffers: bool,
-    admission: Admission,
+    tables: Arc<Tables>,
     /// The last sender that was admitted, for each family.
     last_ipv4: u64,
     last_ipv6: Option<Ipv6Addr>,
@@ -48,19 +50,23 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
-    pub fn new(admission: Admission, sizes: Sizes) -> Self {
+    pub fn new(tables: Arc<Tables>, sizes: Sizes) -> Self {
         let room = |sizes: ReceiveSizes| sizes.backlog + sizes.depth as usize;
         let capacity =
             room(sizes.datagram_receives) + room(sizes.shared_receives) + MAX_LOOPED_BACK;
         Self {
             packets: Vec::with_capacity(capacity),
             lacks_buffers: false,
-            admission,
+            tables,
             last_ipv4: u64::MAX,
             last_ipv6: None,
             bytes: 0,
             drops: None,
         }
+    }
+
+    pub fn set_tables(&mut self, tables: Arc<Tables>) {
+        (self.tables, self.last_ipv4, self.last_ipv6) = (tables, u64::MAX, None);
     }
 
     #[inline(always)]
@@ -122,7 +128,9 @@ impl Inbound {
 
     fn admit(&mut self, source: IpAddr) -> Result<(), DropReason> {
         match source {
-            _ if !self.admission.admits(source.into()) => return Err(DropReason::NotAllowed),
+            _ if !self.tables.admission.admits(source.into()) => {
+                return Err(DropReason::NotAllowed);
+            }
             IpAddr::V4(source) => self.last_ipv4 = ipv4_key(source),
             IpAddr::V6(source) => self.last_ipv6 = Some(source),
         }
@@ -212,7 +220,7 @@ impl Sink for Intake<'_> {
     #[inline(always)]
     fn sent(&mut self, _: QueueHandle, _: u64, _: u8, _: Option<bnxt_dma::Packet>) {}
 
-    /// The agent hears of it too, and says what happens next.
+    /// The control path hears of it too, and says what happens next.
     fn closed(&mut self, _: QueueHandle, _: CompletionStatus) {}
 }
 

@@ -1,4 +1,4 @@
-//! Finding the way for a packet that does not go where the last one went.
+//! Routing a packet that does not go where the last one went.
 
 use std::net::IpAddr;
 
@@ -12,7 +12,7 @@ use super::{DataPath, MAX_CORE_NEIGHBOURS};
 use crate::Packet;
 use crate::ipoib::mailbox::{Peer, Request};
 
-/// What can be done now with a packet for a neighbour.
+/// Whether packets for a neighbour can be posted now.
 pub(super) enum Way {
     Open(Gid, Hop),
     /// It must wait. Once the wait is `overdue`, its sender should not be held up.
@@ -46,14 +46,22 @@ impl DataPath {
             return Err(packet);
         }
         self.claim_source(&packet);
-        match self.routes.lookup(destination) {
-            Destination::Neighbour(next_hop) => self.route_unicast(packet, destination, next_hop),
-            Destination::Group(group) => self.copy_to_peers(packet, group),
-            Destination::Local => self.loop_back(packet),
+        let (next_hop, outcome) = match self.routes().lookup(destination) {
+            Destination::Neighbour(next_hop) => {
+                let outcome = self.route_unicast(packet, destination, next_hop);
+                (Some(next_hop), outcome)
+            }
+            Destination::Group(group) => (None, self.copy_to_peers(packet, group)),
+            Destination::Local => return self.loop_back(packet),
             Destination::Unreachable => {
                 self.count_drop(DropReason::NoRoute);
-                Ok(())
+                return Ok(());
             }
+        };
+        if self.is_interface {
+            self.limit_back_pressure(next_hop, outcome)
+        } else {
+            outcome
         }
     }
 
@@ -81,8 +89,8 @@ impl DataPath {
             }
             Way::Open(host, hop) => {
                 self.forward(host, &hop, packet)?;
-                self.last =
-                    (!self.poller.probe().capturing()).then_some(Shortcut { destination, hop });
+                let needs_checks = self.poller.probe().capturing() || self.is_short_of_buffers();
+                self.last = (!needs_checks).then_some(Shortcut { destination, hop });
                 Ok(())
             }
             Way::Pending { overdue } => self.wait(packet, next_hop, overdue),
@@ -144,14 +152,14 @@ impl DataPath {
                 return Way::Closed(DropReason::ConnectFailed);
             }
         };
-        // A QP that has just failed takes nothing, and the agent will soon say what follows.
+        // A QP that has just failed takes nothing, and the control path will soon say what follows.
         match self.poller.sender(hop.qp) {
             Some(_) => Way::Open(host, hop),
             None => Way::Pending { overdue: false },
         }
     }
 
-    /// Has the agent answer for a link-local address that the stack above has made up.
+    /// Has the control path answer for a link-local address that the stack above has made up.
     fn claim_source(&mut self, packet: &[u8]) {
         if let Some(source) = ip::ipv6_source(packet)
             && source.is_unicast_link_local()

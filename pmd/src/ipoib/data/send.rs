@@ -1,4 +1,4 @@
-//! Posting packets whose way is known.
+//! Posting packets whose next hop is known.
 
 use std::net::IpAddr;
 
@@ -24,7 +24,7 @@ pub(super) const MAX_UNRUNG: usize = 64;
 const PACKET_ID: u64 = 0;
 pub(super) const KEEPALIVE_ID: u64 = 1;
 
-/// The way to a peer.
+/// The QP and the address that reach a peer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Hop {
     pub qp: QueueHandle,
@@ -35,7 +35,7 @@ pub(super) struct Hop {
     pub mtu: usize,
 }
 
-/// The way to the last destination, for its small packets.
+/// The hop to the last destination, for its small packets.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shortcut {
     pub destination: IpAddr,
@@ -48,7 +48,7 @@ impl Shortcut {
         packet.len() <= self.longest() && ip::destination(packet) == Some(self.destination)
     }
 
-    /// Large packets go the long way, which limits how many buffers one peer can tie up.
+    /// Large packets take the slow path, which limits how many buffers one peer can tie up.
     #[inline(always)]
     fn longest(&self) -> usize {
         self.hop.mtu.min(SMALL_PAYLOAD)
@@ -131,10 +131,8 @@ impl DataPath {
     /// [`ring`](Self::ring) afterwards.
     pub(super) fn post(&mut self, hop: &Hop, packet: Packet) -> Result<(), Packet> {
         let least_room = match hop.datagram {
-            None if packet.len() > SMALL_PAYLOAD => {
-                CONNECTION_SEND_DEPTH.saturating_sub(self.sizes.large_window)
-            }
-            _ => 0,
+            None => CONNECTION_SEND_DEPTH.saturating_sub(self.window(packet.len())),
+            Some(_) => 0,
         };
         let Some(mut sender) = self
             .poller
@@ -173,7 +171,7 @@ impl DataPath {
         }
     }
 
-    /// Sends an empty message, unless the connection is being tested by others already.
+    /// Sends an empty message, unless outstanding sends already test the connection.
     pub(super) fn send_keepalive(&mut self, qp: QueueHandle) {
         if let Some(mut sender) = self
             .poller

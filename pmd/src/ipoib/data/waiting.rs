@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
 use bnxt_ipoib::LinkAddress;
@@ -15,12 +16,14 @@ use crate::Packet;
 
 /// One neighbour may take this fraction of the queue.
 const SHARES: usize = 4;
+/// How long an interface's packet may wait. Its sender has repeated it by then, or given up.
+const INTERFACE_WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 /// A queued packet, with its pseudo header and IPoIB header on.
 pub(super) struct Queued(bnxt_dma::Packet);
 
 impl Queued {
-    /// `None` if the buffer has no headroom, as none from this library lacks.
+    /// `None` if the buffer has no headroom. Every buffer from this library's pools has.
     pub fn new(Packet(mut packet): Packet, destination: LinkAddress) -> Option<Self> {
         let header = Header::of_packet(&packet);
         *packet.push::<HARD_HEADER_LEN>()? = transmute!(HardHeader {
@@ -50,6 +53,7 @@ struct Entry {
     packet: Queued,
     neighbour: IpAddr,
     weight: usize,
+    expiry: Option<Instant>,
 }
 
 /// One queue for all neighbours, oldest first. It is almost always empty.
@@ -131,7 +135,9 @@ impl DataPath {
         while self.waiting.weight + weight > self.sizes.waiting && self.waiting.pop().is_some() {
             self.count_drop(DropReason::PendingFull);
         }
-        self.enqueue(packet, neighbour, weight);
+        let expiry = (self.is_interface).then(|| self.clock.now() + INTERFACE_WAIT_LIMIT);
+        self.enqueue(packet, neighbour, weight, expiry);
+        self.await_expiry();
         Ok(())
     }
 
@@ -139,15 +145,21 @@ impl DataPath {
     pub(super) fn release_waiting(&mut self) -> usize {
         let before = self.waiting.len();
         self.waiting.may_move = false;
+        let now = (self.is_interface && before > 0).then(|| self.clock.now());
         for unseen in (0..before).rev() {
             let Some(Entry {
                 packet,
                 neighbour,
                 weight,
+                expiry,
             }) = self.waiting.pop()
             else {
                 break;
             };
+            if expiry.is_some() && now >= expiry {
+                self.count_drop(DropReason::Expired);
+                continue;
+            }
             let packet = packet.into_packet();
             match self
                 .way_to(neighbour)
@@ -155,22 +167,35 @@ impl DataPath {
             {
                 // A small packet may fit where a large one did not, but must not overtake it.
                 Way::Open(..) if self.waiting.has_any_behind(unseen, neighbour) => {
-                    self.enqueue(packet, neighbour, weight);
+                    self.enqueue(packet, neighbour, weight, expiry);
                 }
                 Way::Open(host, hop) => {
                     if let Err(packet) = self.forward(host, &hop, packet) {
                         self.waiting.may_move = true;
-                        self.enqueue(packet, neighbour, weight);
+                        self.enqueue(packet, neighbour, weight, expiry);
                     }
                 }
-                Way::Pending { .. } => self.enqueue(packet, neighbour, weight),
+                Way::Pending { .. } => self.enqueue(packet, neighbour, weight, expiry),
                 Way::Closed(reason) => self.count_drop(reason),
             }
         }
+        self.await_expiry();
         before - self.waiting.len()
     }
 
-    fn enqueue(&mut self, packet: Packet, neighbour: IpAddr, weight: usize) {
+    fn await_expiry(&mut self) {
+        if let Some(expiry) = self.waiting.entries.front().and_then(|entry| entry.expiry) {
+            self.waiting.may_move |= !self.set_alarm(expiry);
+        }
+    }
+
+    fn enqueue(
+        &mut self,
+        packet: Packet,
+        neighbour: IpAddr,
+        weight: usize,
+        expiry: Option<Instant>,
+    ) {
         let peer = match self.neighbours.get(&neighbour) {
             Some(Resolution::Known { host, .. }) => self.peers.get(host),
             _ => None,
@@ -183,6 +208,7 @@ impl DataPath {
                 packet,
                 neighbour,
                 weight,
+                expiry,
             }),
             None => self.count_drop(DropReason::SendFailed),
         }
