@@ -9,6 +9,8 @@ use bnxt_vfio::PciFunction;
 
 use crate::model::Model;
 use crate::pci::{Frontend, Function};
+use crate::role::Role;
+use crate::sriov::Family;
 use crate::wire::{self, Mac, Port, Tap};
 use crate::{Counters, DmaTap, Fault, LoggedCommand, Options, Violation};
 
@@ -25,6 +27,14 @@ pub struct Card {
 impl Card {
     /// Makes a card and plugs it into its wire.
     pub fn new(options: &Options) -> Result<Self, wire::Error> {
+        match options.vfs {
+            _ if options.is_virtual => Self::with_role(options, Role::Virtual { index: 0 }),
+            0 => Self::with_role(options, Role::Physical { vfs: 0 }),
+            _ => Family::build(options),
+        }
+    }
+
+    pub(crate) fn with_role(options: &Options, role: Role) -> Result<Self, wire::Error> {
         let mac = options.mac.unwrap_or_else(|| {
             let mut mac = [LOCAL_ADDRESS; 6];
             fastrand::fill(&mut mac[1..]);
@@ -35,7 +45,7 @@ impl Card {
             ..options.wire.clone()
         })?;
         let frontend = Arc::new(Frontend::new(options.chip));
-        let model = Model::new(Arc::clone(&frontend), options, mac, port);
+        let model = Model::new(Arc::clone(&frontend), options, role, mac, port);
         Ok(Self {
             frontend,
             model: Arc::new(Mutex::new(model)),
@@ -88,7 +98,21 @@ impl Card {
         self.frontend.chip
     }
 
-    /// The Ethernet address.
+    /// The virtual functions that the option `vfs` gave it. Each is stepped by itself.
+    pub fn virtual_functions(&self) -> Vec<Self> {
+        let model = self.model();
+        model
+            .family
+            .as_ref()
+            .map_or_else(Vec::new, |family| family.vfs.clone())
+    }
+
+    /// Whether the bridges on the way to the host pass PCIe atomics on.
+    pub fn routes_atomics(&self) -> bool {
+        self.model().routes_atomics
+    }
+
+    /// The Ethernet address. A virtual function's is zero until it has been given one.
     pub fn mac(&self) -> Mac {
         self.model().host.mac
     }

@@ -16,7 +16,7 @@ pub struct Counters {
     pub resets: u64,
     /// Doorbells taken from the FIFO.
     pub doorbells: u64,
-    /// Doorbells lost to a full FIFO.
+    /// Doorbells lost, on purpose or to a full FIFO.
     pub doorbells_dropped: u64,
     /// Reads of the doorbell FIFO's register.
     pub pacing_reads: u64,

@@ -2,31 +2,26 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bnxt_hsi::hwrm::AsyncEvent;
-use bnxt_hsi::regs::firmware_status::HEALTHY;
 
 use crate::host::{Mishap, Which};
 use crate::model::Model;
-use crate::{RdmaFault, wire};
-
-/// How long firmware that has announced a reset waits for its driver to leave.
-const RESET_GRACE: Duration = Duration::from_secs(2);
-const REBOOT_TIME: Duration = Duration::from_millis(300);
-/// Codes of the status word.
-const STATUS_BOOTING: u32 = 1;
-const STATUS_CRASHED: u32 = HEALTHY + 1;
+use crate::recovery::Condition;
+use crate::sriov::Parent;
+use crate::wire::Mac;
+use crate::{PfDriver, RdmaFault, wire};
 
 /// Something to go wrong. A duration counts from the card's next step.
 ///
-/// A function-level reset cures a hang or a crash, but not a removal.
+/// The card's [`Recovery`](crate::Recovery) says what cures a hang or a crash.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Fault {
     /// The command is answered with an error, and has no effect.
     FailCommand(Which),
-    /// The command is carried out and answered after this long. Later ones wait behind it.
+    /// The command is carried out and answered after this long. Later ones on its channel wait.
     LateAnswer(Which, Duration),
     /// Neither the command nor any later one is answered. The heartbeat and traffic go on.
     HangOn(Which),
@@ -38,8 +33,9 @@ pub enum Fault {
     NotReady(Duration),
     /// Firmware reports a fatal error, and the card stops.
     FatalError,
-    /// Firmware announces a reset, waits up to 2 s for its driver to unregister, forgets
-    /// everything, and is mute for 0.3 s.
+    /// The card stops without a word.
+    Crash,
+    /// Firmware announces a reset, waits up to 2 s for its drivers to unregister, and resets.
     FirmwareReset,
     /// The card is pulled out: reads give all ones, and writes are lost.
     Removal,
@@ -59,32 +55,46 @@ pub enum Fault {
         /// For how long.
         duration: Duration,
     },
+    /// So many doorbells of RoCE work queues and CQs are lost, and firmware reports it.
+    DropDoorbells(u32),
+    /// On a virtual function that is modelled alone: what the physical one's driver does.
+    Pf(PfDriver),
+    /// On a virtual function: it is given this MAC address.
+    VfMac(Mac),
+    /// On a virtual function: it is put into this VLAN, or with 0 into none.
+    VfVlan(u16),
     /// Changes the random faults on the frames that the card sends.
     Wire(wire::Faults),
     /// As [`Self::Wire`], for this many frames; then the wire is clean.
     WireFor(wire::Faults, u64),
-    /// A damaged completion, a CQ overrun or a failed QP.
+    /// A damaged completion, a CQ overrun, a failed QP or an error of the function.
     Rdma(RdmaFault),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Condition {
-    Running,
-    Hung,
-    AboutToReset { deadline: Instant },
-    Rebooting { until: Instant },
-    Crashed,
-    Removed,
-}
-
-impl Condition {
-    pub fn is_alive(self) -> bool {
-        matches!(self, Self::Running | Self::Hung | Self::AboutToReset { .. })
+impl Fault {
+    /// Whether it hits every function of the card.
+    fn is_card_wide(&self) -> bool {
+        matches!(
+            self,
+            Self::FirmwareHang
+                | Self::FirmwareResume
+                | Self::FatalError
+                | Self::Crash
+                | Self::FirmwareReset
+                | Self::LinkDown
+                | Self::LinkUp
+                | Self::LinkFlap(_)
+        )
     }
 }
 
 impl Model {
     pub(crate) fn inject(&mut self, fault: Fault) {
+        if let Some(faults) = &mut self.faults_for_parent
+            && fault.is_card_wide()
+        {
+            return faults.push(fault);
+        }
         match fault {
             Fault::FailCommand(which) => self.host.gate.plan(which, Mishap::Fail),
             Fault::LateAnswer(which, delay) => self.host.gate.plan(which, Mishap::Delay(delay)),
@@ -92,10 +102,10 @@ impl Model {
             Fault::MapFailure(others) => self.domain.maps_before_failure = Some(others),
             Fault::Wire(faults) => self.port.tx.set_faults(faults),
             Fault::WireFor(faults, frames) => self.port.tx.set_faults_for(faults, frames),
+            Fault::DropDoorbells(count) => self.doorbells_to_drop = count,
             Fault::Removal => {
-                self.frontend.is_removed.store(true, Relaxed);
                 self.firmware.link.unplug(None);
-                self.stop(Condition::Removed, u32::MAX);
+                self.enter(Condition::Removed);
             }
             Fault::DoorbellFifoFill { entries, .. } => {
                 self.frontend.foreign_doorbells.store(entries, Relaxed);
@@ -113,32 +123,33 @@ impl Model {
             }
             self.announce_link();
         }
+        self.update_vfs();
         true
     }
 
     fn apply(&mut self, fault: &Fault) {
         let now = self.host.now;
         match *fault {
-            Fault::FirmwareHang if self.condition.is_alive() => {
-                self.condition = Condition::Hung;
-                self.host.gate.hang();
+            Fault::FirmwareHang if self.condition.is_alive() => self.enter(Condition::Hung),
+            Fault::FirmwareResume if self.condition == Condition::Hung => {
+                self.enter(Condition::Running)
             }
             Fault::FirmwareResume if self.condition.is_alive() => {
-                if self.condition == Condition::Hung {
-                    self.condition = Condition::Running;
-                }
                 self.host.gate.open();
+                self.each_vf(|vf| vf.host.gate.open());
             }
             Fault::NotReady(duration) => self.firmware.not_ready_until = Some(now + duration),
-            Fault::FatalError => {
-                self.announce_reset(AsyncEvent::RESET_REASON_FATAL);
-                self.stop(Condition::Crashed, STATUS_CRASHED);
+            Fault::FatalError => self.announce_fatal_error(),
+            Fault::Crash => self.enter(Condition::Crashed),
+            Fault::FirmwareReset if self.condition.is_alive() => self.announce_reset(),
+            Fault::Pf(driver) if !self.has_real_parent() => self.follow(Parent::stand_in(driver)),
+            Fault::VfMac(mac) if self.host.role.is_virtual() => {
+                (self.firmware.administration.mac, self.host.mac) = (Some(mac), mac);
+                self.post_event(AsyncEvent::VF_CFG_CHANGE, AsyncEvent::VF_MAC_CHANGE);
             }
-            Fault::FirmwareReset if self.condition.is_alive() => {
-                self.announce_reset(AsyncEvent::RESET_REASON_MANAGEMENT);
-                self.condition = Condition::AboutToReset {
-                    deadline: now + RESET_GRACE,
-                };
+            Fault::VfVlan(id) if self.host.role.is_virtual() => {
+                self.host.imposed_vlan = Some(id).filter(|id| *id != 0);
+                self.post_event(AsyncEvent::VF_CFG_CHANGE, AsyncEvent::VF_VLAN_CHANGE);
             }
             Fault::Rdma(fault) if self.can_work() => self.engine.inject(&mut self.host, fault),
             Fault::LinkDown => self.firmware.link.unplug(None),
@@ -148,52 +159,6 @@ impl Model {
                 self.fifo_stalled_until = Some(now + duration);
                 // A command must not overtake the doorbells that were rung before it.
                 self.host.gate.close_until(now + duration);
-            }
-            _ => {}
-        }
-    }
-
-    fn announce_reset(&mut self, reason: u32) {
-        if self.can_work() {
-            self.firmware.events.raise(AsyncEvent::RESET_NOTIFY, reason);
-            self.firmware.events.post(&mut self.host);
-        }
-    }
-
-    fn stop(&mut self, condition: Condition, status: u32) {
-        self.condition = condition;
-        self.frontend.status.store(status, Relaxed);
-        self.lose_state();
-        self.host.memory.violations.state_was_lost = true;
-    }
-
-    /// Firmware is running again.
-    pub(crate) fn recover(&mut self) {
-        if !matches!(self.condition, Condition::Running | Condition::Hung) {
-            self.frontend.firmware_resets.fetch_add(1, Relaxed);
-            self.firmware.has_rebooted = true;
-        }
-        self.condition = Condition::Running;
-        self.frontend.status.store(HEALTHY, Relaxed);
-        self.host.gate.open();
-    }
-
-    pub(crate) fn advance_condition(&mut self) {
-        let now = self.host.now;
-        match self.condition {
-            Condition::AboutToReset { deadline }
-                if now >= deadline || !self.firmware.is_registered =>
-            {
-                self.stop(
-                    Condition::Rebooting {
-                        until: now + REBOOT_TIME,
-                    },
-                    STATUS_BOOTING,
-                );
-            }
-            Condition::Rebooting { until } if now >= until => self.recover(),
-            Condition::Running | Condition::AboutToReset { .. } => {
-                self.frontend.heartbeat.fetch_add(1, Relaxed);
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! The whole card, and one step of its work.
+//! One function of the card, and one step of its work.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,22 +7,25 @@ use std::time::{Duration, Instant};
 use bnxt_hsi::doorbell::{self, Doorbell, Kind, Path};
 use bnxt_hsi::hwrm::AsyncEvent;
 use bnxt_hsi::rcfw::mailbox;
-use bnxt_hsi::regs;
+use bnxt_hsi::regs::{self, Location};
 use bnxt_vfio::EventFd;
 
 use crate::ethernet::{Ethernet, LARGEST_HEADER};
-use crate::fault::{Condition, Fault};
+use crate::fault::Fault;
 use crate::firmware::{Firmware, Session};
 use crate::host::Host;
 use crate::pci::{ConfigSpace, Domain, Frontend};
 use crate::rdma::Engine;
+use crate::recovery::{Condition, Recovery, ResetControl};
 use crate::recurring::Recurrence;
+use crate::role::Role;
+use crate::sriov::Family;
 use crate::wire::{Mac, Port};
 use crate::{Counters, Options, ViolationKind, profile};
 
 /// How often the heartbeat, the carrier and the statistics are seen to.
 const TICK: Duration = Duration::from_millis(20);
-const FRAMES_PER_STEP: usize = 64;
+pub(crate) const FRAMES_PER_STEP: usize = 64;
 /// The two addresses and a VLAN tag.
 const FILTERED_BYTES: usize = 16;
 
@@ -37,6 +40,13 @@ pub(crate) struct Model {
     pub port: Port,
     pub wire_mtu: Option<u16>,
     pub condition: Condition,
+    pub reset_control: ResetControl,
+    /// The bridges on the way to the host pass PCIe atomics on.
+    pub routes_atomics: bool,
+    pub family: Option<Box<Family>>,
+    /// The faults of the whole card, on a virtual function whose physical one is modelled too.
+    pub faults_for_parent: Option<Vec<Fault>>,
+    pub doorbells_to_drop: u32,
     /// Faults that wait for the next step, because they need the time or DMA.
     pub due_faults: Vec<Fault>,
     pub fifo_stalled_until: Option<Instant>,
@@ -48,23 +58,38 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub fn new(frontend: Arc<Frontend>, options: &Options, mac: Mac, mut port: Port) -> Self {
+    pub fn new(
+        frontend: Arc<Frontend>,
+        options: &Options,
+        role: Role,
+        mac: Mac,
+        port: Port,
+    ) -> Self {
         let chip = options.chip;
         let wire_mtu = options.mtu.into_iter().chain(port.mtu()).min();
         let wire_mtu = wire_mtu.map(|mtu| mtu.min(profile::MAX_MTU));
-        let firmware = Firmware::new(chip);
-        port.set_link(firmware.link.is_up());
-        Self {
+        let firmware = Firmware::new(options, role);
+        let mut host = Host::new(chip, role, mac, wire_mtu.unwrap_or(profile::MAX_MTU));
+        host.loops_back = firmware.link.loops_back();
+        if role.is_virtual() {
+            (host.mac, host.imposed_vlan) = (options.mac.unwrap_or_default(), options.vlan);
+        }
+        let mut model = Self {
             frontend,
-            config: ConfigSpace::new(chip, mac),
+            config: ConfigSpace::new(chip, role, mac),
             domain: Domain::default(),
-            host: Host::new(chip, mac, wire_mtu.unwrap_or(profile::MAX_MTU)),
+            host,
             firmware,
-            ethernet: Ethernet::default(),
-            engine: Engine::new(),
+            ethernet: Ethernet::new(role),
+            engine: Engine::new(role),
             port,
             wire_mtu,
             condition: Condition::Running,
+            reset_control: ResetControl::default(),
+            routes_atomics: options.routes_atomics,
+            family: None,
+            faults_for_parent: None,
+            doorbells_to_drop: 0,
             due_faults: Vec::new(),
             fifo_stalled_until: None,
             recurrence: (options.fault)
@@ -72,7 +97,10 @@ impl Model {
             sleeper: None,
             next_tick: None,
             counters: Counters::default(),
-        }
+        };
+        model.announce_link();
+        model.review_atomics();
+        model
     }
 
     pub fn counters(&self) -> Counters {
@@ -92,6 +120,9 @@ impl Model {
         let mut worked = !self.due_faults.is_empty() && self.apply_due_faults();
         if self.next_tick.is_none_or(|tick| now >= tick) {
             self.tick();
+        }
+        if let Some(family) = &mut self.family {
+            worked |= family.relay(now);
         }
         if !self.can_work() {
             return self.discard_work() || worked;
@@ -127,8 +158,8 @@ impl Model {
                 self.condition == Condition::Running && self.engine.is_initialized();
             self.due_faults.extend(recurrence.poll(is_in_service, now));
         }
-        self.firmware.link.sense(self.port.has_carrier(), now);
-        self.announce_link();
+        self.sense_link();
+        self.update_vfs();
         if self.can_work() {
             for context in self.host.stat_contexts.iter_mut() {
                 context.report_if_due(&mut self.host.memory, now);
@@ -137,14 +168,49 @@ impl Model {
         }
     }
 
+    /// The port that is on the wire, where this function has it.
+    pub fn outer_port(&self) -> &Port {
+        self.family
+            .as_ref()
+            .map_or(&self.port, |family| &family.wire)
+    }
+
+    pub fn sense_link(&mut self) {
+        let has_carrier =
+            self.outer_port().has_carrier() && self.host.parent.is_none_or(|pf| pf.has_link);
+        self.firmware.link.sense(has_carrier, self.host.now);
+        self.announce_link();
+    }
+
     pub fn announce_link(&mut self) {
-        if let Some(is_up) = self.firmware.link.take_change() {
-            self.port.set_link(is_up);
+        let link = &mut self.firmware.link;
+        self.port.set_link(link.reaches_wire());
+        if let Some(family) = &mut self.family {
+            family.wire.set_link(link.reaches_wire());
+        }
+        if let Some(is_up) = link.take_change() {
             let state = if is_up { AsyncEvent::LINK_UP } else { 0 };
             self.firmware
                 .events
                 .raise(AsyncEvent::LINK_STATUS_CHANGE, state);
         }
+    }
+
+    /// Posts an event at once, before the card loses its way to the driver.
+    pub fn post_event(&mut self, id: u16, data: u32) {
+        if self.can_work() {
+            self.firmware.events.raise(id, data);
+            self.firmware.events.post(&mut self.host);
+        }
+    }
+
+    /// A virtual function has no setting of its own.
+    pub fn review_atomics(&mut self) {
+        let is_enabled = self
+            .host
+            .parent
+            .map_or(self.config.requests_atomics(), |pf| pf.does_atomics);
+        self.host.does_atomics = is_enabled && self.routes_atomics;
     }
 
     #[cold]
@@ -161,6 +227,7 @@ impl Model {
         }
         .serve();
         self.announce_link();
+        self.update_vfs();
         self.firmware.events.post(&mut self.host) || worked
     }
 
@@ -196,7 +263,9 @@ impl Model {
             && !self.frontend.doorbells.is_empty()
             && let Some((offset, value)) = self.frontend.doorbells.pop()
         {
-            self.doorbell(offset, Doorbell(value));
+            if self.doorbells_to_drop == 0 || !self.drop_doorbell(Doorbell(value)) {
+                self.doorbell(offset, Doorbell(value));
+            }
             taken += 1;
         }
         self.counters.doorbells += taken as u64;
@@ -210,18 +279,31 @@ impl Model {
     fn report_dropped_doorbells(&mut self) {
         let dropped = self.frontend.doorbells_dropped.swap(0, Relaxed);
         self.counters.doorbells_dropped += dropped;
-        self.firmware.events.raise(
-            AsyncEvent::ERROR_REPORT,
-            AsyncEvent::ERROR_TYPE_DOORBELL_DROP,
-        );
+        self.firmware.events.report_doorbell_drop();
         let message = format!("{dropped} doorbells were rung while the FIFO was full");
         self.host.violation(ViolationKind::Doorbell, message);
+    }
+
+    /// Loses the doorbell, if it is of a RoCE work queue or CQ.
+    #[cold]
+    fn drop_doorbell(&mut self, doorbell: Doorbell) -> bool {
+        let is_lost = doorbell.path() == Some(Path::Roce)
+            && matches!(
+                doorbell.kind(),
+                Kind::Sq | Kind::Rq | Kind::Srq | Kind::Cq | Kind::CqArmSolicited | Kind::CqArmAll
+            );
+        if is_lost {
+            self.doorbells_to_drop -= 1;
+            self.counters.doorbells_dropped += 1;
+            self.firmware.events.report_doorbell_drop();
+        }
+        is_lost
     }
 
     fn doorbell(&mut self, offset: u32, doorbell: Doorbell) {
         let host = &mut self.host;
         let page = (offset as usize)
-            .checked_sub(profile::first_doorbell_page(host.chip))
+            .checked_sub(host.role.first_doorbell_page(host.chip))
             .filter(|offset| offset.is_multiple_of(doorbell::PAGE_SIZE))
             .map(|offset| offset / doorbell::PAGE_SIZE);
         let wants_valid = host.chip == regs::Chip::P7 || doorbell.path() == Some(Path::Roce);
@@ -275,6 +357,8 @@ impl Model {
     /// A write to BAR0.
     pub fn write_register(&mut self, offset: usize, value: u32) {
         let is_known = match offset {
+            _ if !self.condition.is_on_the_bus() => true,
+            _ if self.write_recovery_register(offset, value) => true,
             _ if !self.condition.is_alive() => true,
             regs::HWRM_TRIGGER => {
                 self.firmware.mailbox.trigger(&mut self.host, value);
@@ -294,21 +378,29 @@ impl Model {
 
     /// A write to configuration space.
     pub fn write_config(&mut self, offset: usize, bytes: &[u8]) {
-        if self.condition != Condition::Removed && self.config.write(offset, bytes).wants_reset {
+        if !self.condition.is_on_the_bus() {
+            return;
+        }
+        if let Ok(word) = bytes.try_into() {
+            self.write_reset_register(Location::Config(offset as u32), u32::from_le_bytes(word));
+        }
+        if self.config.write(offset, bytes).wants_reset {
             self.reset_with_config();
         }
+        self.review_atomics();
     }
 
     /// A function-level reset after which nobody restores configuration space.
     pub fn reset_with_config(&mut self) {
         self.config.reset();
+        self.review_atomics();
         self.reset();
     }
 
     /// Forgets all that a driver has set up, and all that it has asked for.
     pub fn lose_state(&mut self) {
         self.host.reset();
-        self.ethernet = Ethernet::default();
+        self.ethernet = Ethernet::new(self.host.role);
         self.engine.reset();
         self.firmware.restart();
         for _ in 0..self.frontend.doorbells.len() {
@@ -317,15 +409,21 @@ impl Model {
         self.frontend.doorbells_dropped.store(0, Relaxed);
     }
 
-    /// A function-level reset. It cures every fault of firmware.
+    /// A function-level reset.
     pub fn reset(&mut self) {
-        if self.condition == Condition::Removed {
+        if !self.condition.is_on_the_bus() {
             return;
         }
         self.counters.resets += 1;
         self.lose_state();
-        self.recover();
+        if self.firmware.recovery == Recovery::Flr && !self.has_real_parent() {
+            self.enter(Condition::Running);
+        }
+        if self.condition == Condition::Running {
+            self.host.gate.open();
+            self.host.memory.violations.state_was_lost = false;
+        }
         self.frontend.close_windows();
-        self.host.memory.violations.state_was_lost = false;
+        self.update_vfs();
     }
 }

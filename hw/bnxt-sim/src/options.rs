@@ -7,15 +7,21 @@ use std::time::Duration;
 use bnxt_hsi::regs::Chip;
 
 use crate::profile::MAX_MTU;
+use crate::role::MAX_VFS;
 use crate::wire::{self, Mac, Medium};
-use crate::{Fault, RecurringFault};
+use crate::{Fault, PfDriver, Recovery, RecurringFault};
 
 const NAMES: &str = "iface, socket, wire, chip, mac, mtu, pcap, loss, reorder, dup, corrupt, seed, \
-    fault, every";
+    fault, every, function, vfs, vlan, trust, approve, recovery, timeout, atomics, queues, loopback";
 const FAULTS: &str = "wire [OPTION,... [FRAMES]], link-down, link-up, link-flap MS, fail COMMAND, \
-    late COMMAND MS, hang [COMMAND], resume, fatal, firmware-reset, remove";
+    late COMMAND MS, hang [COMMAND], resume, fatal, crash, firmware-reset, remove, \
+    drop-doorbells N, pf-up, pf-down, pf-unload, vf-mac ADDR, vf-vlan N";
 /// The least that carries a RoCE packet with the smallest path MTU.
 const MIN_MTU: u16 = 352;
+const MAX_VLAN: u16 = 4094;
+/// In seconds, as Linux assumes where firmware does not say.
+const LONGEST_COMMAND: u16 = 40;
+const MAC_EXAMPLE: &str = "expected a unicast address like 02:00:00:00:00:01";
 const DEFAULT_FAULT_PERIOD: Duration = Duration::from_secs(10);
 /// In seconds: from one tick of the card's timers to a day.
 const FAULT_PERIODS: RangeInclusive<f64> = 0.02..=86_400.0;
@@ -26,7 +32,7 @@ const FAULT_PERIODS: RangeInclusive<f64> = 0.02..=86_400.0;
 pub struct Options {
     /// The generation; P5 by default.
     pub chip: Chip,
-    /// The address; a random, locally administered one by default.
+    /// The address. By default a physical function has a random one, and a virtual one has none.
     pub mac: Option<Mac>,
     /// The wire's MTU. By default it is the interface's, or else the card's limit.
     pub mtu: Option<u16>,
@@ -36,6 +42,26 @@ pub struct Options {
     pub fault: Option<RecurringFault>,
     /// 10 s by default.
     pub fault_period: Duration,
+    /// It is a virtual function, whose physical one is not modelled.
+    pub is_virtual: bool,
+    /// How many virtual functions a physical one has.
+    pub vfs: u8,
+    /// The VLAN that virtual functions have been put into.
+    pub vlan: Option<u16>,
+    /// Virtual functions may take any address, and see all traffic.
+    pub trusts_vfs: bool,
+    /// The physical function's driver agrees to the address that a virtual one proposes.
+    pub approves_macs: bool,
+    /// What revives dead firmware.
+    pub recovery: Recovery,
+    /// The seconds that firmware says a command may take; 0 if it does not say.
+    pub longest_command: u16,
+    /// The bridges on the way to the host pass PCIe atomics on.
+    pub routes_atomics: bool,
+    /// Firmware tells its class-of-service queues apart by type, and not by profile.
+    pub has_typed_queues: bool,
+    /// Frames to the card's own address come back only while the PHY is looped.
+    pub needs_phy_loopback: bool,
 }
 
 impl Default for Options {
@@ -47,6 +73,16 @@ impl Default for Options {
             wire: wire::Config::default(),
             fault: None,
             fault_period: DEFAULT_FAULT_PERIOD,
+            is_virtual: false,
+            vfs: 0,
+            vlan: None,
+            trusts_vfs: false,
+            approves_macs: true,
+            recovery: Recovery::default(),
+            longest_command: LONGEST_COMMAND,
+            routes_atomics: true,
+            has_typed_queues: false,
+            needs_phy_loopback: false,
         }
     }
 }
@@ -76,7 +112,17 @@ impl FromStr for Options {
                 problem,
             })?;
         }
-        Ok(options)
+        let is_administered =
+            options.vlan.is_some() || options.trusts_vfs || !options.approves_macs;
+        let problem = match (options.is_virtual, options.vfs) {
+            (true, 1..) => "a virtual function has none of its own, so give function=vf or vfs",
+            (false, 0) if is_administered => "vlan, trust and approve need function=vf or vfs",
+            _ => return Ok(options),
+        };
+        Err(OptionsError {
+            option: list.to_owned(),
+            problem: problem.to_owned(),
+        })
     }
 }
 
@@ -92,20 +138,9 @@ impl Options {
             "iface" => self.plug_into(Medium::Iface(value.to_owned()))?,
             "socket" => self.plug_into(Medium::Socket(value.into()))?,
             "wire" => self.plug_into(Medium::Switch(value.to_owned()))?,
-            "chip" if value.eq_ignore_ascii_case("p5") => self.chip = Chip::P5,
-            "chip" if value.eq_ignore_ascii_case("p7") => self.chip = Chip::P7,
-            "chip" => return Err("expected p5 or p7".to_owned()),
-            "mac" => {
-                let mac = unicast_address(value);
-                self.mac = Some(mac.ok_or("expected a unicast address like 02:00:00:00:00:01")?);
-            }
-            "mtu" => {
-                let mtu = value
-                    .parse()
-                    .ok()
-                    .filter(|mtu| (MIN_MTU..=MAX_MTU).contains(mtu));
-                self.mtu = Some(mtu.ok_or(format!("expected {MIN_MTU} to {MAX_MTU}"))?);
-            }
+            "chip" => self.chip = choice(value, &[("p5", Chip::P5), ("p7", Chip::P7)])?,
+            "mac" => self.mac = Some(unicast_address(value).ok_or(MAC_EXAMPLE)?),
+            "mtu" => self.mtu = Some(number(value, MIN_MTU..=MAX_MTU)?),
             "pcap" => self.wire.pcap = Some(value.into()),
             "loss" => self.wire.faults.loss = chance(value)?,
             "reorder" => self.wire.faults.reorder = chance(value)?,
@@ -122,6 +157,20 @@ impl Options {
                 let seconds = seconds.ok_or(format!("expected {least} to {most} seconds"))?;
                 self.fault_period = Duration::from_secs_f64(seconds);
             }
+            "function" => self.is_virtual = choice(value, &[("pf", false), ("vf", true)])?,
+            "vfs" => self.vfs = number(value, 0..=MAX_VFS.into())? as u8,
+            "vlan" => self.vlan = Some(number(value, 1..=MAX_VLAN)?),
+            "trust" => self.trusts_vfs = choice(value, ON_OR_OFF)?,
+            "approve" => self.approves_macs = choice(value, ON_OR_OFF)?,
+            "recovery" => self.recovery = choice(value, RECOVERIES)?,
+            "timeout" => self.longest_command = number(value, 0..=u16::MAX)?,
+            "atomics" => self.routes_atomics = choice(value, ON_OR_OFF)?,
+            "queues" => {
+                self.has_typed_queues = choice(value, &[("plain", false), ("typed", true)])?
+            }
+            "loopback" => {
+                self.needs_phy_loopback = choice(value, &[("mac", false), ("phy", true)])?
+            }
             _ => return Err(format!("there is no such option; there are {NAMES}")),
         }
         Ok(())
@@ -134,6 +183,29 @@ impl Options {
         self.wire.medium = medium;
         Ok(())
     }
+}
+
+const ON_OR_OFF: &[(&str, bool)] = &[("on", true), ("off", false)];
+const RECOVERIES: &[(&str, Recovery)] = &[
+    ("flr", Recovery::Flr),
+    ("driver", Recovery::Driver),
+    ("coprocessor", Recovery::Coprocessor),
+    ("peer", Recovery::Peer),
+];
+
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices
+        .iter()
+        .find(|(name, _)| text.eq_ignore_ascii_case(name));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("expected {}", names.join(" or "))
+    })
+}
+
+fn number(text: &str, range: RangeInclusive<u16>) -> Result<u16, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("expected {} to {}", range.start(), range.end()))
 }
 
 fn chance(text: &str) -> Result<f64, &'static str> {
@@ -171,6 +243,7 @@ impl FromStr for Fault {
             let options = text.parse::<Options>().map_err(|error| error.to_string());
             options.map(|options| options.wire.faults)
         };
+        let within = |problem: String| format!("`{text}`: {problem}");
         Ok(match words[..] {
             ["wire"] => Self::Wire(wire::Faults::default()),
             ["wire", options] => Self::Wire(wire_faults(options)?),
@@ -190,7 +263,18 @@ impl FromStr for Fault {
             ["resume"] => Self::FirmwareResume,
             ["fatal"] => Self::FatalError,
             ["firmware-reset"] => Self::FirmwareReset,
+            ["crash"] => Self::Crash,
             ["remove"] => Self::Removal,
+            ["drop-doorbells", count] => {
+                Self::DropDoorbells(number(count, 0..=u16::MAX).map_err(within)?.into())
+            }
+            ["pf-up"] => Self::Pf(PfDriver::Up),
+            ["pf-down"] => Self::Pf(PfDriver::Down),
+            ["pf-unload"] => Self::Pf(PfDriver::Unloaded),
+            ["vf-mac", mac] => {
+                Self::VfMac(unicast_address(mac).ok_or_else(|| within(MAC_EXAMPLE.to_owned()))?)
+            }
+            ["vf-vlan", id] => Self::VfVlan(number(id, 0..=MAX_VLAN).map_err(within)?),
             _ => return Err(format!("`{text}` is not a fault; there are {FAULTS}")),
         })
     }

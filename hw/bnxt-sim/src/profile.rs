@@ -3,7 +3,7 @@
 //! Wherever firmware is free to choose, the choice here is not the obvious one, so that a driver
 //! that assumes instead of asking fails.
 
-use bnxt_hsi::regs::{self, Chip};
+use bnxt_hsi::regs::Chip;
 
 pub const CONTROL_BAR_SIZE: usize = 64 << 10;
 pub const DOORBELL_BAR_SIZE: usize = 1 << 20;
@@ -12,11 +12,12 @@ pub const MSIX_BAR_SIZE: usize = 64 << 10;
 pub const MSIX_VECTORS: u16 = 64;
 
 pub const FUNCTION_ID: u16 = 1;
+pub const FIRST_VF_ID: u16 = 0x11;
 pub const PORT_ID: u16 = 0;
 /// The largest Ethernet payload, unless the wire allows less.
 pub const MAX_MTU: u16 = 9500;
 
-/// The most that a function may reserve of each kind of ring, and of statistics contexts.
+/// How many the card has of each kind of ring, and of statistics contexts.
 pub const MAX_RINGS: u16 = 64;
 /// The most VNICs, and the most RSS contexts.
 pub const MAX_VNICS: u16 = 8;
@@ -53,14 +54,6 @@ pub const MAX_DOORBELL_PAGES: u32 = 128;
 pub const MAX_QUEUE_ENTRIES: u16 = 32_768;
 pub const MAX_CQ_ENTRIES: u32 = (1 << 20) - 1;
 pub const MAX_MR_SIZE: u64 = 1 << 39;
-
-/// Where in the doorbell BAR page 0 lies.
-pub const fn first_doorbell_page(chip: Chip) -> usize {
-    match chip {
-        Chip::P5 => regs::P5_DOORBELL_OFFSET,
-        Chip::P7 => 128 << 10,
-    }
-}
 
 /// How much of the doorbell BAR is the Ethernet driver's. On P7, user pages follow it.
 pub const L2_DOORBELL_SPACE: usize = 256 << 10;

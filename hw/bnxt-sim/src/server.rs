@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bnxt_dma::Mapping;
@@ -31,76 +31,106 @@ const LONGEST_NAP: Duration = Duration::from_millis(20);
 /// How long the card may work before the caller gets a turn.
 const STEPS_PER_TURN: usize = 64;
 
-/// A card that waits for one vfio-user client. Dropping it removes the socket.
+/// A card that waits for one vfio-user client on each function. Dropping it removes the sockets.
 #[derive(Debug)]
 pub struct Server {
-    card: Card,
-    listener: UnixListener,
-    path: PathBuf,
+    /// The physical function first.
+    functions: Vec<Card>,
+    sockets: Vec<(UnixListener, PathBuf)>,
 }
 
 impl Server {
-    /// Creates the socket.
+    /// Creates a socket for each function, named by [`Self::path_of`].
     pub fn listen(card: Card, path: &Path) -> io::Result<Self> {
-        let listener = UnixListener::bind(path)?;
-        // Linux gives the rest of a reply only 50 ms, which a busy host's scheduler can use up.
-        card.model().firmware.mailbox.splits_replies = false;
-        card.model().host.is_served = true;
-        Ok(Self {
-            card,
-            listener,
-            path: path.to_owned(),
-        })
+        let mut server = Self {
+            functions: [vec![card.clone()], card.virtual_functions()].concat(),
+            sockets: Vec::new(),
+        };
+        for (index, function) in server.functions.iter().enumerate() {
+            let path = Self::path_of(path, index);
+            server.sockets.push((UnixListener::bind(&path)?, path));
+            let mut model = function.model();
+            // Linux gives the rest of a reply only 50 ms, which a busy host's scheduler can use up.
+            model.firmware.mailbox.splits_replies = false;
+            model.host.is_served = true;
+        }
+        Ok(server)
     }
 
-    /// Runs the card until its client leaves or `each_turn` breaks. That is called at least
-    /// every 20 ms.
+    /// The card's own function, and then its virtual ones.
+    pub fn functions(&self) -> &[Card] {
+        &self.functions
+    }
+
+    /// `path` for the first of [`Self::functions`], and then `path.vf0`, `path.vf1` and so on.
+    pub fn path_of(path: &Path, function: usize) -> PathBuf {
+        match function.checked_sub(1) {
+            None => path.to_owned(),
+            Some(vf) => path.with_added_extension(format!("vf{vf}")),
+        }
+    }
+
+    /// Runs the card until the first function's client leaves or `each_turn` breaks. That is
+    /// called at least every 20 ms.
     pub fn run(&self, mut each_turn: impl FnMut() -> ControlFlow<()>) -> io::Result<()> {
-        let socket = self.listener.try_clone()?.into();
-        let protocol = vfio_user::Server::from_owned_fd(socket, true, interrupts(), regions());
-        let mut backend = Backend::new(self.card.clone());
-        // It blocks on its socket, so it is left behind if the caller stops first.
-        let client = thread::Builder::new()
-            .name("vfio-user".to_owned())
-            .spawn(move || {
-                let outcome = protocol.run(&mut backend);
-                // The client's memory may outlive it here, but nobody is left to drive the card.
-                backend.card.model().config.set_bus_master(false);
-                outcome.map_err(|error| io::Error::other(error.to_string()))
-            })?;
-        let mut last_activity = (self.card.counters(), Instant::now());
+        let client = self.serve(0)?;
+        for index in 1..self.functions.len() {
+            self.serve(index)?;
+        }
+        let counters = || Vec::from_iter(self.functions.iter().map(Card::counters));
+        let mut last_activity = (counters(), Instant::now());
         while each_turn().is_continue() {
             if client.is_finished() {
                 return client
                     .join()
                     .map_err(|_| io::Error::other("the server panicked"))?;
             }
-            if work(&self.card) {
+            if work(&self.functions) {
                 continue;
             }
-            let counters = self.card.counters();
+            let counters = counters();
             if counters != last_activity.0 {
                 last_activity = (counters, Instant::now());
             }
             let nap = (last_activity.1.elapsed() / NAP_FRACTION).clamp(SHORTEST_NAP, LONGEST_NAP);
-            let descriptors = self.card.model().port.rx.descriptors();
+            let descriptors = self.functions[0].model().outer_port().rx.descriptors();
             wait_readable(&descriptors, nap);
         }
         Ok(())
+    }
+
+    /// Starts a function's thread. It blocks on its socket, so it is left behind at the end.
+    fn serve(&self, index: usize) -> io::Result<JoinHandle<io::Result<()>>> {
+        let socket = self.sockets[index].0.try_clone()?.into();
+        let mut backend = Backend::new(self.functions[index].clone(), self.functions.clone());
+        let vectors = backend.card.model().host.role.msix_vectors();
+        let protocol =
+            vfio_user::Server::from_owned_fd(socket, true, interrupts(vectors), regions());
+        thread::Builder::new()
+            .name("vfio-user".to_owned())
+            .spawn(move || {
+                let outcome = protocol.run(&mut backend);
+                // The client's memory may outlive it here, but nobody is left to drive the function.
+                backend.card.model().config.set_bus_master(false);
+                outcome.map_err(|error| io::Error::other(error.to_string()))
+            })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Err(error) = fs::remove_file(&self.path) {
-            tracing::warn!("cannot remove {}: {error}", self.path.display());
+        for (_, path) in &self.sockets {
+            if let Err(error) = fs::remove_file(path) {
+                tracing::warn!("cannot remove {}: {error}", path.display());
+            }
         }
     }
 }
 
-/// Steps the card for one turn, and says whether it has more to do.
-fn work(card: &Card) -> bool {
-    (0..STEPS_PER_TURN).all(|_| card.model().step(Instant::now()))
+/// Steps the card's functions for one turn, and says whether they have more to do.
+fn work(functions: &[Card]) -> bool {
+    let step = |any, function: &Card| function.model().step(Instant::now()) | any;
+    (0..STEPS_PER_TURN).all(|_| functions.iter().fold(false, step))
 }
 
 fn regions() -> Vec<ServerRegion> {
@@ -129,12 +159,12 @@ fn regions() -> Vec<ServerRegion> {
     (0..VFIO_PCI_NUM_REGIONS).map(region).collect()
 }
 
-fn interrupts() -> Vec<IrqInfo> {
+fn interrupts(vectors: u16) -> Vec<IrqInfo> {
     let kind = |index| match index {
         VFIO_PCI_MSIX_IRQ_INDEX => IrqInfo {
             index,
             flags: VFIO_IRQ_INFO_EVENTFD,
-            count: profile::MSIX_VECTORS.into(),
+            count: vectors.into(),
         },
         _ => IrqInfo {
             index,
@@ -147,16 +177,22 @@ fn interrupts() -> Vec<IrqInfo> {
 
 struct Backend {
     card: Card,
+    /// What this function sends may be for any of them.
+    functions: Vec<Card>,
     /// By region index.
     bars: Vec<Option<Arc<dyn Registers>>>,
 }
 
 impl Backend {
-    fn new(card: Card) -> Self {
+    fn new(card: Card, functions: Vec<Card>) -> Self {
         let bars = (0..VFIO_PCI_CONFIG_REGION_INDEX as u8)
             .map(|index| card.bar(index))
             .collect();
-        Self { card, bars }
+        Self {
+            card,
+            functions,
+            bars,
+        }
     }
 
     /// The BAR of an access, unless that is not a whole, aligned 32 or 64 bits inside it.
@@ -205,7 +241,7 @@ impl ServerBackend for Backend {
             // The write was posted, so the guest runs on meanwhile.
             let is_trigger = matches!(offset, regs::HWRM_TRIGGER | rcfw::mailbox::TRIGGER);
             if is_trigger || region == u32::from(regs::DOORBELL_BAR) {
-                work(&self.card);
+                work(&self.functions);
             }
         }
         Ok(())
@@ -277,6 +313,7 @@ impl ServerBackend for Backend {
             for vector in vectors.iter_mut().skip(start as usize).take(count as usize) {
                 *vector = files.next().map(Into::into);
             }
+            model.host.interrupts.deliver_pending();
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ impl Model {
             return Ok(Duration::ZERO);
         }
         watched.push(sleeper.as_fd().as_raw_fd());
-        watched.extend(self.port.rx.descriptors());
+        watched.extend(self.outer_port().rx.descriptors());
 
         let is_held_up = self.can_work()
             && (has_doorbells
@@ -56,7 +56,9 @@ impl Model {
                 || self.ethernet.has_frames()
                 || self.engine.has_work());
         let timers = [
-            (is_held_up || self.port.tx.is_holding()).then_some(now + RETRY),
+            // The switch between functions has no alarm.
+            (is_held_up || self.port.tx.is_holding() || self.family.is_some())
+                .then_some(now + RETRY),
             self.engine.next_timer().filter(|_| self.can_work()),
         ];
         let until = timers.into_iter().flatten().min();

@@ -34,6 +34,8 @@ pub enum ViolationKind {
     Descriptor,
     /// A ring that the card writes had no room.
     Overflow,
+    /// Something that only the physical function, or the master function, may do.
+    Privilege,
 }
 
 /// One broken rule.
@@ -62,9 +64,13 @@ pub(crate) struct Violations {
 impl Violations {
     #[cold]
     pub fn record(&mut self, kind: ViolationKind, message: String) {
-        if self.state_was_lost && kind != ViolationKind::Dma {
-            return;
+        if !self.state_was_lost || matches!(kind, ViolationKind::Dma | ViolationKind::Privilege) {
+            self.record_always(kind, message);
         }
+    }
+
+    /// For a rule that holds whatever the card has lost.
+    pub fn record_always(&mut self, kind: ViolationKind, message: String) {
         self.total += 1;
         if self.kept.len() < MAX_KEPT {
             let violation = Violation { kind, message };

@@ -1,4 +1,4 @@
-//! The files through which a served card is watched and disturbed.
+//! The files through which a served function is watched and disturbed.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bnxt_sim::{Card, Counters, Violation};
+use bnxt_sim::{Card, Counters, Server, Violation};
 use nix::libc::O_NONBLOCK;
 use serde::Serialize;
 
@@ -51,7 +51,9 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn open(args: &Args) -> Result<Self> {
+    pub(super) fn open(args: &Args, function: usize) -> Result<Self> {
+        let own =
+            |path: &Option<PathBuf>| path.as_deref().map(|path| Server::path_of(path, function));
         let create = |path: &Path| {
             File::create(path).with_context(|| format!("cannot create {}", path.display()))
         };
@@ -68,10 +70,10 @@ impl Files {
                 .with_context(|| format!("cannot open {}", path.display()))
         };
         Ok(Self {
-            command_log: args.command_log.as_deref().map(create).transpose()?,
-            report: args.report.clone(),
+            command_log: own(&args.command_log).as_deref().map(create).transpose()?,
+            report: own(&args.report),
             last_report: None,
-            faults: args.faults.as_deref().map(follow).transpose()?,
+            faults: own(&args.faults).as_deref().map(follow).transpose()?,
             unfinished_line: Vec::new(),
             faults_injected: 0,
         })

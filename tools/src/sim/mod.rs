@@ -21,6 +21,9 @@ const AFTER_HELP: &str = "\
 It serves one client, and ends when that leaves or on SIGINT or SIGTERM. The exit status is 1 if
 the guest's driver did something that a real card would not put up with.
 
+With vfs=N it also serves N virtual functions. Each has a socket and files of its own, whose names
+end in .vf0, .vf1 and so on.
+
 Example:
   pmd-sim --listen nic.sock -d sim:chip=p7,socket=wire.sock &
   qemu-system-x86_64 ... -M q35,memory-backend=ram \\
@@ -35,8 +38,8 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     listen: PathBuf,
 
-    /// The card: `sim[:OPTION,...]`, with chip=p5|p7, mac=ADDR, mtu=N, socket=PATH or iface=NAME,
-    /// pcap=FILE, loss=F, reorder=F, dup=F, corrupt=F, seed=N, fault=KIND, every=SECONDS
+    /// The card: `sim[:OPTION,...]`, with chip=p5|p7, function=pf|vf, vfs=N, mac=ADDR, socket=PATH,
+    /// pcap=FILE, loss=F and the other options of docs/software-nic.md
     #[arg(short, long, default_value = "sim")]
     device: Options,
 
@@ -72,7 +75,15 @@ pub fn run(args: &Args) -> Result<()> {
                 "cannot listen on {path}: {error}; choose a short path in a writable folder"
             ),
         })?;
-    let mut files = Files::open(args)?;
+    let functions = server.functions();
+    let files = (0..functions.len()).map(|function| Files::open(args, function));
+    let mut files = files.collect::<Result<Vec<_>>>()?;
+    let mut update = || {
+        files
+            .iter_mut()
+            .zip(functions)
+            .try_for_each(|(files, card)| files.update(card))
+    };
     note(format_args!(
         "pmd-sim: a software {:?} card waits on {path}",
         card.chip()
@@ -81,7 +92,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut due, mut upkeep) = (Instant::now(), Ok(()));
     let served = server.run(|| {
         if Instant::now() >= due {
-            upkeep = files.update(&card);
+            upkeep = update();
             due = Instant::now() + FILE_PERIOD;
         }
         if interrupt.has_come() || upkeep.is_err() {
@@ -90,12 +101,13 @@ pub fn run(args: &Args) -> Result<()> {
             ControlFlow::Continue(())
         }
     });
-    upkeep.and_then(|()| files.update(&card))?;
-    if let Some(first) = card.violations().first() {
-        bail!(
-            "{} violations; the first was {first}",
-            card.counters().violations
-        );
+    upkeep.and_then(|()| update())?;
+    if let Some(first) = functions.iter().flat_map(Card::violations).next() {
+        let total: u64 = functions
+            .iter()
+            .map(|card| card.counters().violations)
+            .sum();
+        bail!("{total} violations; the first was {first}");
     }
     served.context("the vfio-user connection failed")
 }

@@ -75,6 +75,7 @@ commands! {
     0x0042 VNIC_CFG VnicCfgRequest -> EmptyResponse;
     0x0046 VNIC_RSS_CFG VnicRssCfgRequest -> EmptyResponse;
     0x0048 VNIC_PLCMODES_CFG VnicPlcmodesCfgRequest -> EmptyResponse;
+    0x0049 VNIC_PLCMODES_QCFG VnicPlcmodesQcfgRequest -> VnicPlcmodesQcfgResponse;
     0x004a VNIC_QCAPS VnicQcapsRequest -> VnicQcapsResponse;
     0x004b VNIC_UPDATE VnicUpdateRequest -> EmptyResponse;
     0x0050 RING_ALLOC RingAllocRequest -> RingAllocResponse;
@@ -88,6 +89,8 @@ commands! {
     0x0093 CFA_L2_SET_RX_MASK CfaL2SetRxMaskRequest -> EmptyResponse;
     0x00b0 STAT_CTX_ALLOC StatCtxAllocRequest -> StatCtxAllocResponse;
     0x00b1 STAT_CTX_FREE StatCtxFreeRequest -> StatCtxFreeResponse;
+    0x00b2 STAT_CTX_QUERY StatCtxQueryRequest -> StatCtxQueryResponse;
+    0x00b3 STAT_CTX_CLR_STATS StatCtxClrStatsRequest -> EmptyResponse;
     0x00b4 PORT_QSTATS_EXT PortQstatsExtRequest -> PortQstatsResponse;
     0x00c0 FW_RESET FwResetRequest -> EmptyResponse;
     0x00c8 FW_SET_TIME FwSetTimeRequest -> EmptyResponse;

@@ -245,6 +245,8 @@ impl QueuePri2cosCfgRequest {
 }
 
 impl CosQueue {
+    /// Both fields of a place that holds no queue.
+    pub const UNKNOWN: u8 = 0xff;
     pub const LOSSY: u8 = 0;
     pub const LOSSLESS_ROCE: u8 = 1;
     pub const LOSSY_ROCE_CNP: u8 = 2;

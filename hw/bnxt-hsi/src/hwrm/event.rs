@@ -50,6 +50,10 @@ impl AsyncEvent {
     pub const RECOVERY_MASTER_FUNC: u32 = 1 << 0;
     pub const RECOVERY_ENABLED: u32 = 1 << 1;
 
+    /// In `event_data1` of [`Self::VF_CFG_CHANGE`].
+    pub const VF_MAC_CHANGE: u32 = 1 << 2;
+    pub const VF_VLAN_CHANGE: u32 = 1 << 3;
+
     /// In `event_data1` of [`Self::ERROR_REPORT`].
     pub const ERROR_TYPE_MASK: u32 = 0xff;
     pub const ERROR_TYPE_DOORBELL_DROP: u32 = 4;

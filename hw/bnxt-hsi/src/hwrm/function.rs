@@ -34,7 +34,7 @@ layout! {
         max_rx_rings: U16,
         max_l2_ctxs: U16,
         max_vnics: U16,
-        _reserved0: [u8; 2],
+        first_vf_id: U16,
         max_vfs: U16,
         max_stat_ctx: U16,
         _reserved1: [u8; 24],
@@ -87,7 +87,7 @@ layout! {
         _reserved2: [u8; 2],
         alloc_stat_ctx: U16,
         alloc_msix: U16,
-        _reserved3: [u8; 2],
+        registered_vfs: U16,
         l2_doorbell_bar_size_kb: U16,
         _reserved4: [u8; 1],
         always_1: u8,
@@ -295,9 +295,11 @@ layout! {
 
 impl FuncQcapsResponse {
     pub const FLAGS_ROCE_V2_SUPPORTED: u32 = 1 << 4;
+    pub const FLAGS_LINK_ADMIN_STATUS_SUPPORTED: u32 = 1 << 19;
     pub const FLAGS_WCB_PUSH_MODE: u32 = 1 << 20;
     pub const FLAGS_HOT_RESET_CAPABLE: u32 = 1 << 22;
     pub const FLAGS_ERROR_RECOVERY_CAPABLE: u32 = 1 << 23;
+    pub const FLAGS_NOTIFY_VF_DEF_VNIC_CHNG_SUPPORTED: u32 = 1 << 26;
     pub const FLAGS_EXT_BS_V2_SUPPORTED: u32 = 1 << 26;
     pub const FLAGS_EXT2_DBR_PACING_EXT_SUPPORTED: u32 = 1 << 3;
     pub const FLAGS_EXT2_SW_DBR_DROP_RECOVERY_SUPPORTED: u32 = 1 << 4;
@@ -310,6 +312,8 @@ impl FuncQcfgResponse {
     pub const FLAGS_MULTI_HOST: u16 = 1 << 5;
     /// The id in `vlan`, which is the tag that a virtual function's PF imposes.
     pub const VLAN_ID_MASK: u16 = 0xfff;
+    pub const FLAGS_TRUSTED_VF: u16 = 1 << 6;
+    pub const FLAGS_ENABLE_RDMA_SRIOV: u16 = 1 << 14;
     pub const PORT_PARTITION_TYPE_SPF: u8 = 0;
     /// The types under which the port is divided among functions.
     pub const PORT_PARTITION_TYPES_NPAR: std::ops::RangeInclusive<u8> = 2..=5;
@@ -336,6 +340,8 @@ impl FuncCfgRequest {
 }
 
 impl FuncVfCfgRequest {
+    /// A bit for each kind of resource: firmware only says whether it could be reserved.
+    pub const FLAGS_ASSETS_TESTS: u32 = 0xff;
     pub const ENABLES_ASYNC_EVENT_CR: u32 = 1 << 2;
     pub const ENABLES_DFLT_MAC_ADDR: u32 = 1 << 3;
     pub const ENABLES_NUM_RSSCOS_CTXS: u32 = 1 << 4;

@@ -43,6 +43,27 @@ layout! {
         valid: u8,
     }
 
+    /// Zeroes a statistics context.
+    pub struct StatCtxClrStatsRequest: 24 { header: RequestHeader, stat_ctx_id: U32, _reserved0: [u8; 4] }
+
+    /// Reads a statistics context.
+    pub struct StatCtxQueryRequest: 24 {
+        header: RequestHeader,
+        stat_ctx_id: U32,
+        flags: u8,
+        _reserved0: [u8; 3],
+    }
+
+    /// The reply to [`StatCtxQueryRequest`]. Each direction has packets to one, several and all
+    /// hosts, discards, errors, and the bytes of the first three.
+    pub struct StatCtxQueryResponse: 176 {
+        header: ResponseHeader,
+        tx: [U64; 8],
+        rx: [U64; 8],
+        _reserved0: [u8; 39],
+        valid: u8,
+    }
+
     /// Has the port's counters written to two buffers.
     pub struct PortQstatsRequest: 40 {
         header: RequestHeader,

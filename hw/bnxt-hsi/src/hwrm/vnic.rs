@@ -89,6 +89,17 @@ layout! {
         _reserved0: [u8; 4],
     }
 
+    /// Asks how a VNIC places frames in buffers.
+    pub struct VnicPlcmodesQcfgRequest: 24 { header: RequestHeader, vnic_id: U32, _reserved0: [u8; 4] }
+
+    /// The reply to [`VnicPlcmodesQcfgRequest`], with the flags of [`VnicPlcmodesCfgRequest`].
+    pub struct VnicPlcmodesQcfgResponse: 24 {
+        header: ResponseHeader,
+        flags: U32,
+        _reserved0: [u8; 11],
+        valid: u8,
+    }
+
     /// Creates an RSS context.
     pub struct VnicRssCosLbCtxAllocRequest: 16 {
         header: RequestHeader,

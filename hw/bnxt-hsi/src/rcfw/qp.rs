@@ -81,6 +81,7 @@ pub mod modify {
     pub const DEST_QP_ID: u32 = 0x400_0000;
     pub const SRC_MAC: u32 = 0x800_0000;
     pub const VLAN_ID: u32 = 0x1000_0000;
+    pub const TOS_DSCP: u32 = 0x8000_0000;
 }
 
 /// The one partition key.

@@ -17,6 +17,7 @@ pub(crate) use steering::{Classes, Filter, Vnic};
 
 use crate::host::{Host, Ring, Table};
 use crate::profile;
+use crate::role::Role;
 
 const ADDRESSES: usize = 12;
 const HEADER: usize = ADDRESSES + 2;
@@ -25,6 +26,7 @@ const VLAN_TAG: usize = 4;
 pub(crate) const LARGEST_HEADER: usize = HEADER + VLAN_TAG;
 const TPID_8021Q: u16 = 0x8100;
 const TPID_8021AD: u16 = 0x88a8;
+pub(crate) const VLAN_ID_MASK: u16 = 0x0fff;
 const TOGGLES: u8 = 4;
 
 pub(crate) struct CompletionRing {
@@ -109,22 +111,20 @@ pub(crate) struct Ethernet {
     may_have_frames: bool,
 }
 
-impl Default for Ethernet {
-    fn default() -> Self {
+impl Ethernet {
+    pub fn new(role: Role) -> Self {
         Self {
-            completion_rings: Table::new(profile::FIRST_COMPLETION_RING_ID),
-            tx_rings: Table::new(profile::FIRST_TX_RING_ID),
-            rx_rings: Table::new(profile::FIRST_RX_RING_ID),
-            vnics: Table::new(profile::FIRST_VNIC_ID),
-            rss_contexts: Table::new(profile::FIRST_RSS_CONTEXT_ID),
-            filters: Table::new(profile::FIRST_FILTER_ID),
+            completion_rings: role.table(profile::FIRST_COMPLETION_RING_ID, profile::MAX_RINGS),
+            tx_rings: role.table(profile::FIRST_TX_RING_ID, profile::MAX_RINGS),
+            rx_rings: role.table(profile::FIRST_RX_RING_ID, profile::MAX_RINGS),
+            vnics: role.table(profile::FIRST_VNIC_ID, profile::MAX_VNICS),
+            rss_contexts: role.table(profile::FIRST_RSS_CONTEXT_ID, profile::MAX_VNICS),
+            filters: role.table(profile::FIRST_FILTER_ID, profile::MAX_FILTERS),
             outgoing: VecDeque::new(),
             may_have_frames: false,
         }
     }
-}
 
-impl Ethernet {
     /// Whether frames wait for the wire.
     pub fn has_frames(&self) -> bool {
         self.may_have_frames
@@ -168,4 +168,11 @@ fn field(frame: &[u8], offset: usize) -> Option<u16> {
 fn vlan_tag(frame: &[u8]) -> Option<(u16, u16)> {
     let tpid = field(frame, ADDRESSES).filter(|tpid| matches!(*tpid, TPID_8021Q | TPID_8021AD))?;
     Some((tpid, field(frame, HEADER)?))
+}
+
+fn insert_tag(frame: &mut Vec<u8>, tpid: u16, tci: u16) {
+    frame.splice(
+        ADDRESSES..ADDRESSES,
+        [tpid, tci].into_iter().flat_map(u16::to_be_bytes),
+    );
 }

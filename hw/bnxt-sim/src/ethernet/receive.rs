@@ -9,7 +9,7 @@ use bnxt_hsi::regs::Chip;
 use zerocopy::transmute;
 
 use super::steering::{Cast, destination_of};
-use super::{ADDRESSES, Ethernet, RxRing, TPID_8021Q, VLAN_TAG, vlan_tag};
+use super::{ADDRESSES, Ethernet, RxRing, TPID_8021Q, VLAN_ID_MASK, VLAN_TAG, vlan_tag};
 use crate::host::{Host, Traffic};
 use crate::{Counters, ViolationKind};
 
@@ -52,8 +52,10 @@ impl RxRing {
 
 impl Ethernet {
     pub fn receive(&mut self, host: &mut Host, frame: &[u8], counters: &mut Counters) {
+        let vlan = vlan_tag(frame).map(|(_, tci)| tci & VLAN_ID_MASK);
         let Some((vnic, (rx_id, completion_id))) = self
             .vnic_for(frame)
+            .filter(|_| host.imposed_vlan.is_none() || host.imposed_vlan == vlan)
             .and_then(|vnic| Some((vnic, vnic.rings?)))
         else {
             counters.rx_filtered += 1;

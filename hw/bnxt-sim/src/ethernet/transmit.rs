@@ -6,7 +6,7 @@ use bnxt_hsi::l2::{
 use zerocopy::transmute;
 
 use super::steering::{Cast, destination_of};
-use super::{ADDRESSES, Ethernet, LARGEST_HEADER, TPID_8021AD, TPID_8021Q, TxRing, offload};
+use super::{Ethernet, LARGEST_HEADER, TPID_8021AD, TPID_8021Q, TxRing, insert_tag, offload};
 use crate::host::{DmaFault, Host, Traffic};
 use crate::wire::Transmitter;
 use crate::{Counters, ViolationKind};
@@ -91,8 +91,10 @@ impl TxRing {
             if meta & Extension::META_KEY_MASK == Extension::META_VLAN {
                 let is_8021q = meta & Extension::META_TPID_8021Q != 0;
                 let tpid = if is_8021q { TPID_8021Q } else { TPID_8021AD };
-                let tag = [tpid, meta as u16].into_iter().flat_map(u16::to_be_bytes);
-                frame.splice(ADDRESSES..ADDRESSES, tag);
+                insert_tag(frame, tpid, meta as u16);
+            }
+            if let Some(id) = host.imposed_vlan {
+                insert_tag(frame, TPID_8021Q, id);
             }
             frame.resize(frame.len().max(MIN_FRAME), 0);
         }

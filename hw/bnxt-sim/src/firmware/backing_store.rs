@@ -4,10 +4,9 @@ use bnxt_hsi::hwrm::{context_kind as kind, *};
 use bnxt_hsi::regs::Chip;
 
 use super::{Outcome, Refusal, Session, done, named, require};
-use crate::host::{ContextLimits, Memory, PageList, PageListKind};
+use crate::host::{ContextLimits, Host, Memory, PageList, PageListKind};
 use crate::profile;
 
-const INITIALIZER: u8 = 0xa5;
 /// Entries of the QP, SRQ and CQ tables that belong to Ethernet rings.
 const L2_ENTRIES: u32 = profile::MAX_RINGS as u32;
 const QP1_ENTRIES: u32 = 2;
@@ -16,9 +15,18 @@ const RING_TABLE_ENTRIES: u32 = 56;
 const MRAV_UNIT: u32 = 64;
 const TQM_MULTIPLE: u8 = 32;
 const TQM_MIN: u32 = 64;
-/// The fast-path rings that version 1 wants, and the instances that version 2 does.
+/// The fast-path rings that version 1 wants, and the instances that version 2 does. DPDK
+/// would skip an instance that came after a gap.
 const TQM_RINGS_V1: u8 = 4;
-const TQM_INSTANCES_V2: u32 = 0b1011;
+const TQM_INSTANCES_V2: u32 = 0b111;
+
+/// DPDK fills a P5's tables with ones, without asking.
+const fn initializer(chip: Chip) -> u8 {
+    match chip {
+        Chip::P5 => 0xff,
+        Chip::P7 => 0xa5,
+    }
+}
 
 /// One kind of table.
 struct Shape {
@@ -144,6 +152,8 @@ struct ContextTable {
 #[derive(Default)]
 pub(crate) struct BackingStore {
     tables: Vec<ContextTable>,
+    /// What it holds for all functions together, once it is complete.
+    pub total: Option<ContextLimits>,
 }
 
 impl BackingStore {
@@ -156,7 +166,8 @@ impl BackingStore {
         });
     }
 
-    fn take(&mut self, memory: &mut Memory, offer: Offer) -> Outcome<()> {
+    fn take(&mut self, host: &mut Host, offer: Offer) -> Outcome<()> {
+        let (memory, chip) = (&mut host.memory, host.chip);
         let Offer {
             shape,
             entries,
@@ -223,7 +234,7 @@ impl BackingStore {
                 let mut byte = [0];
                 memory.read_paged(&pages, place, &mut byte, name)?;
                 require!(
-                    byte == [INITIALIZER],
+                    byte == [initializer(chip)],
                     BackingStore,
                     "{name} lacks its initialiser at {place}"
                 );
@@ -236,6 +247,12 @@ impl BackingStore {
     fn find(&self, shape: &Shape, instance: u16) -> Option<&Offer> {
         let mut offers = self.tables.iter().map(|table| &table.offer);
         offers.find(|offer| offer.shape.kind == shape.kind && offer.instance == instance)
+    }
+
+    fn complete(&mut self, host: &mut Host) -> Outcome<()> {
+        let total = self.total.insert(self.limits(host.chip)?);
+        host.context_limits = Some(total.share(host.role));
+        Ok(())
     }
 
     /// Checks that every table is there, and that they are large enough for each other.
@@ -416,7 +433,7 @@ impl Session<'_> {
             mrav_init_offset: offset(MRAV),
             tim_entry_size: TIM.entry_size.into(),
             tim_max_entries: TIM.max_entries.into(),
-            ctx_kind_initializer: INITIALIZER,
+            ctx_kind_initializer: initializer(Chip::P5),
             ctx_init_mask: initialised.into(),
             ..Reply::default()
         })
@@ -432,9 +449,9 @@ impl Session<'_> {
         let mut store = BackingStore::default();
         for bit in (0..request.page_dirs.len()).filter(|bit| request.enables.get() >> bit & 1 == 1)
         {
-            store.take(&mut self.host.memory, offer_v1(request, bit))?;
+            store.take(self.host, offer_v1(request, bit))?;
         }
-        self.host.context_limits = Some(store.limits(Chip::P5)?);
+        store.complete(self.host)?;
         self.firmware.backing_store = store;
         done()
     }
@@ -461,7 +478,7 @@ impl Session<'_> {
         reply.flags.set(Reply::FLAGS_TYPE_VALID);
         if let Some(offset) = shape.init_offset {
             reply.flags |= Reply::FLAGS_ENABLE_CTX_KIND_INIT;
-            reply.ctx_init_value = INITIALIZER;
+            reply.ctx_init_value = initializer(Chip::P7);
             reply.ctx_init_offset = offset;
         }
         reply.entry_size.set(shape.entry_size);
@@ -502,9 +519,9 @@ impl Session<'_> {
             split: split.map(|count| count.get()).collect(),
         };
         let store = &mut self.firmware.backing_store;
-        store.take(&mut self.host.memory, offer)?;
+        store.take(self.host, offer)?;
         if request.flags.get() & FuncBackingStoreCfgV2Request::FLAGS_BS_CFG_ALL_DONE != 0 {
-            self.host.context_limits = Some(store.limits(Chip::P7)?);
+            store.complete(self.host)?;
         }
         done()
     }

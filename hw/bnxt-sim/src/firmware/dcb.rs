@@ -7,6 +7,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::link::check_port;
 use super::{Outcome, Refusal, Session, done, named, require};
+use crate::host::Priorities;
 
 const PRIORITIES: usize = 8;
 const DSCP_BITS: u8 = 6;
@@ -32,8 +33,20 @@ const QUEUES: [CosQueue; 4] = [
     },
 ];
 
-#[derive(Default)]
-pub(super) struct Dcb {
+/// The same queues where firmware gives their types, as indices into [`QUEUES`].
+const TYPED_QUEUES: [(usize, u8); 4] = [
+    (0, CosQueue::TYPE_NIC),
+    (2, CosQueue::TYPE_CNP),
+    (3, CosQueue::TYPE_NIC),
+    (1, CosQueue::TYPE_ROCE),
+];
+const NO_QUEUE: CosQueue = CosQueue {
+    id: CosQueue::UNKNOWN,
+    service_profile: CosQueue::UNKNOWN,
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Dcb {
     /// An index into [`QUEUES`] for each priority.
     queue_of: [usize; PRIORITIES],
     /// A bit for each priority.
@@ -41,6 +54,23 @@ pub(super) struct Dcb {
     bandwidths: [Bandwidth; QUEUES.len()],
     priority_of_dscp: BTreeMap<u8, u8>,
     applications: Vec<AppPriority>,
+}
+
+impl Dcb {
+    /// An address handle names no priority, so it gets that of its DSCP, or else that of RoCE.
+    fn priorities(&self) -> Priorities {
+        let roce = self.applications.iter().find(|application| {
+            application.protocol_selector == AppPriority::UDP_PORT
+                && application.protocol_id == bnxt_roce::UDP_PORT.to_be_bytes()
+        });
+        let otherwise = roce.map_or(0, |application| application.priority);
+        std::array::from_fn(|dscp| {
+            *self
+                .priority_of_dscp
+                .get(&(dscp as u8))
+                .unwrap_or(&otherwise)
+        })
+    }
 }
 
 pub(super) fn queue_index(id: impl Into<u16>) -> Outcome<usize> {
@@ -74,9 +104,22 @@ impl Session<'_> {
             queue_pfcenable_cfg_allowed: u8::MAX,
             queue_pri2cos_cfg_allowed: u8::MAX,
             queue_cos2bw_cfg_allowed: u8::MAX,
+            queues: [NO_QUEUE; _],
             ..QueueQportcfgResponse::default()
         };
         reply.queues[..QUEUES.len()].copy_from_slice(&QUEUES);
+        if self.firmware.has_typed_queues {
+            reply.queue_cfg_info = QueueQportcfgResponse::QUEUE_CFG_INFO_USE_PROFILE_TYPE;
+            for (queue, (index, kind)) in reply.queues.iter_mut().zip(TYPED_QUEUES) {
+                *queue = QUEUES[index];
+                if kind == CosQueue::TYPE_CNP {
+                    queue.service_profile = CosQueue::LOSSY;
+                }
+            }
+            let [first, others @ ..] = TYPED_QUEUES.map(|(_, kind)| kind);
+            reply.queue_id0_service_profile_type = first;
+            reply.service_profile_types[..others.len()].copy_from_slice(&others);
+        }
         Ok(reply)
     }
 
@@ -232,6 +275,7 @@ impl Session<'_> {
                 table.insert(dscp, priority);
             }
         }
+        self.host.priorities = self.firmware.dcb.priorities();
         done()
     }
 
@@ -288,6 +332,7 @@ impl Session<'_> {
             .try_for_each(|application| check_priority(application.priority))?;
         self.firmware.payload = Some([header.as_bytes(), applications.as_bytes()].concat());
         self.firmware.dcb.applications = applications;
+        self.host.priorities = self.firmware.dcb.priorities();
         done()
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Events {
     pub(super) queue: Option<u16>,
     /// A bit for each id that the driver has registered for.
     pub(super) wanted: [u32; 8],
+    /// Counts the reports of lost doorbells.
+    pub(super) doorbell_epoch: u32,
     waiting: Vec<AsyncEvent>,
 }
 
@@ -45,6 +47,22 @@ impl Events {
             timestamp_hi: most.into(),
             ..AsyncEvent::default()
         });
+    }
+
+    /// One report covers all the doorbells that were lost before it is posted.
+    pub fn report_doorbell_drop(&mut self) {
+        if self
+            .waiting
+            .iter()
+            .all(|event| event.event_id != AsyncEvent::ERROR_REPORT)
+        {
+            self.doorbell_epoch += 1;
+            let epoch = self.doorbell_epoch << AsyncEvent::DOORBELL_DROP_EPOCH_SHIFT;
+            self.raise(
+                AsyncEvent::ERROR_REPORT,
+                AsyncEvent::ERROR_TYPE_DOORBELL_DROP | epoch,
+            );
+        }
     }
 
     /// Posts the events that wait, and says whether there were any.

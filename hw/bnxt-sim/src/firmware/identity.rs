@@ -4,10 +4,14 @@ use bnxt_hsi::hwrm::*;
 use bnxt_hsi::regs::{Chip, Location};
 
 use super::events::RESET_WAIT;
+use super::function::Reservations;
 use super::mailbox::{MAX_REQUEST_LENGTH, WINDOW_LENGTH, requires_short_form};
+use super::virtual_function::administers_link;
 use super::{Outcome, Refusal, Session, require};
 use crate::pci::grc;
-use crate::profile;
+use crate::recovery::RESET_SEQUENCE;
+use crate::role::Role;
+use crate::{Recovery, profile};
 
 /// Major, minor, build. Linux decides some features by the first.
 const FIRMWARE_VERSION: [u8; 3] = [230, 1, 116];
@@ -16,20 +20,24 @@ const PACKAGE_NAME: [u8; 16] = *b"pmd-sim\0\0\0\0\0\0\0\0\0";
 const CHIP_REVISION: u8 = 1;
 const MAX_RESPONSE_LENGTH: u16 = 704;
 const COMMAND_TIMEOUT_MS: u16 = 2000;
-const LONGEST_COMMAND_S: u16 = 40;
 /// How often a driver is to look at the heartbeat, in tenths of a second.
 const HEALTH_PERIOD: u32 = 10;
-
-pub(super) fn check_function(id: u16) -> Outcome<()> {
-    require!(
-        matches!(id, SELF_ID | profile::FUNCTION_ID),
-        Command,
-        "there is no function {id}"
-    );
-    Ok(())
-}
+/// How long the master function waits before it resets the chip, and the others before they look
+/// for firmware again, in tenths of a second.
+const MASTER_WAIT: u32 = 3;
+const OTHERS_WAIT: u32 = 15;
 
 impl Session<'_> {
+    pub(super) fn check_function(&self, id: u16) -> Outcome<()> {
+        let is_own = id == SELF_ID || id == self.host.role.function_id();
+        require!(
+            is_own,
+            Command,
+            "there is no function {id} for it to ask about"
+        );
+        Ok(())
+    }
+
     pub(super) fn version(&mut self, request: &VerGetRequest) -> Outcome<VerGetResponse> {
         let [major, minor, update] = INTERFACE_VERSION;
         require!(
@@ -41,6 +49,9 @@ impl Session<'_> {
         let mut capabilities = VerGetResponse::DEV_CAPS_CFG_SHORT_CMD_SUPPORTED;
         if requires_short_form(self.host.chip) {
             capabilities |= VerGetResponse::DEV_CAPS_CFG_SHORT_CMD_REQUIRED;
+        }
+        if self.firmware.recovery == Recovery::Coprocessor {
+            capabilities |= VerGetResponse::DEV_CAPS_CFG_KONG_MB_CHNL_SUPPORTED;
         }
         let readiness = if self.is_ready() {
             0
@@ -70,7 +81,7 @@ impl Session<'_> {
             max_ext_req_len: (MAX_REQUEST_LENGTH as u16).into(),
             max_resp_len: MAX_RESPONSE_LENGTH.into(),
             def_req_timeout: COMMAND_TIMEOUT_MS.into(),
-            max_req_timeout: LONGEST_COMMAND_S.into(),
+            max_req_timeout: self.firmware.longest_command.into(),
             flags: VerGetResponse::FLAGS_EXT_VER_AVAIL | readiness,
             always_1: 1,
             ..VerGetResponse::default()
@@ -82,25 +93,44 @@ impl Session<'_> {
         request: &FuncQcapsRequest,
     ) -> Outcome<FuncQcapsResponse> {
         type Reply = FuncQcapsResponse;
-        check_function(request.fid.get())?;
+        self.check_function(request.fid.get())?;
+        let (role, chip) = (self.host.role, self.host.chip);
+        let only_if = |condition: bool, flag: u32| if condition { flag } else { 0 };
+        // DPDK takes the fourth for the bit of backing store version 2, which is in `flags_ext`.
         let flags = Reply::FLAGS_ROCE_V2_SUPPORTED
             | Reply::FLAGS_HOT_RESET_CAPABLE
-            | Reply::FLAGS_ERROR_RECOVERY_CAPABLE;
-        let on_p7 = |flag: u32| if self.host.chip == Chip::P7 { flag } else { 0 };
+            | Reply::FLAGS_ERROR_RECOVERY_CAPABLE
+            | Reply::FLAGS_NOTIFY_VF_DEF_VNIC_CHNG_SUPPORTED
+            | only_if(
+                administers_link(chip),
+                Reply::FLAGS_LINK_ADMIN_STATUS_SUPPORTED,
+            );
+        let flags_ext2 = Reply::FLAGS_EXT2_SW_DBR_DROP_RECOVERY_SUPPORTED
+            | only_if(
+                self.has_pacing(),
+                Reply::FLAGS_EXT2_DBR_PACING_EXT_SUPPORTED,
+            );
+        let (mac_address, vfs) = match role {
+            Role::Physical { vfs } => (self.host.mac, vfs),
+            Role::Virtual { .. } => (self.firmware.administration.mac.unwrap_or_default(), 0),
+        };
+        let most = Reservations::most(role);
         Ok(Reply {
-            fid: profile::FUNCTION_ID.into(),
+            fid: role.function_id().into(),
             port_id: profile::PORT_ID.into(),
             flags: flags.into(),
-            flags_ext: on_p7(Reply::FLAGS_EXT_BS_V2_SUPPORTED).into(),
-            flags_ext2: on_p7(Reply::FLAGS_EXT2_DBR_PACING_EXT_SUPPORTED).into(),
-            mac_address: self.host.mac,
-            max_rsscos_ctx: profile::MAX_VNICS.into(),
-            max_vnics: profile::MAX_VNICS.into(),
-            max_cmpl_rings: profile::MAX_RINGS.into(),
-            max_tx_rings: profile::MAX_RINGS.into(),
-            max_rx_rings: profile::MAX_RINGS.into(),
-            max_stat_ctx: profile::MAX_RINGS.into(),
-            max_l2_ctxs: profile::MAX_FILTERS.into(),
+            flags_ext: only_if(chip == Chip::P7, Reply::FLAGS_EXT_BS_V2_SUPPORTED).into(),
+            flags_ext2: flags_ext2.into(),
+            mac_address,
+            first_vf_id: profile::FIRST_VF_ID.into(),
+            max_vfs: u16::from(vfs).into(),
+            max_rsscos_ctx: most.rss_contexts.into(),
+            max_vnics: most.vnics.into(),
+            max_cmpl_rings: most.completion_rings.into(),
+            max_tx_rings: most.tx_rings.into(),
+            max_rx_rings: most.rx_rings.into(),
+            max_stat_ctx: most.stat_contexts.into(),
+            max_l2_ctxs: role.share16(profile::MAX_FILTERS).into(),
             max_mcast_filters: profile::MAX_MULTICAST_ADDRESSES.into(),
             ..Reply::default()
         })
@@ -110,16 +140,29 @@ impl Session<'_> {
         &mut self,
         request: &FuncResourceQcapsRequest,
     ) -> Outcome<FuncResourceQcapsResponse> {
-        check_function(request.fid.get())?;
+        self.check_function(request.fid.get())?;
+        let role = self.host.role;
+        // Linux reserves nothing for an idle virtual function that is not promised a ring.
+        let (most, least) = (
+            Reservations::most(role),
+            u16::from(role.is_virtual()).into(),
+        );
         Ok(FuncResourceQcapsResponse {
-            max_msix: profile::MSIX_VECTORS.into(),
-            max_rsscos_ctx: profile::MAX_VNICS.into(),
-            max_vnics: profile::MAX_VNICS.into(),
-            max_cmpl_rings: profile::MAX_RINGS.into(),
-            max_tx_rings: profile::MAX_RINGS.into(),
-            max_rx_rings: profile::MAX_RINGS.into(),
-            max_stat_ctx: profile::MAX_RINGS.into(),
-            max_l2_ctxs: profile::MAX_FILTERS.into(),
+            max_msix: most.vectors.into(),
+            min_rsscos_ctx: least,
+            max_rsscos_ctx: most.rss_contexts.into(),
+            min_vnics: least,
+            max_vnics: most.vnics.into(),
+            min_cmpl_rings: least,
+            max_cmpl_rings: most.completion_rings.into(),
+            min_tx_rings: least,
+            max_tx_rings: most.tx_rings.into(),
+            min_rx_rings: least,
+            max_rx_rings: most.rx_rings.into(),
+            min_stat_ctx: least,
+            max_stat_ctx: most.stat_contexts.into(),
+            min_l2_ctxs: least,
+            max_l2_ctxs: role.share16(profile::MAX_FILTERS).into(),
             ..FuncResourceQcapsResponse::default()
         })
     }
@@ -130,11 +173,11 @@ impl Session<'_> {
     ) -> Outcome<ErrorRecoveryQcfgResponse> {
         let at = |address| Location::Grc(address).encode().into();
         let (least, most) = (u32::from(RESET_WAIT.0), u32::from(RESET_WAIT.1));
-        Ok(ErrorRecoveryQcfgResponse {
+        let mut reply = ErrorRecoveryQcfgResponse {
             flags: ErrorRecoveryQcfgResponse::FLAGS_HOST.into(),
             driver_polling_freq: HEALTH_PERIOD.into(),
-            master_func_wait_period: least.into(),
-            normal_func_wait_period: least.into(),
+            master_func_wait_period: MASTER_WAIT.into(),
+            normal_func_wait_period: OTHERS_WAIT.into(),
             master_func_wait_period_after_reset: least.into(),
             max_bailout_time_after_reset: most.into(),
             fw_health_status_reg: at(grc::STATUS),
@@ -143,14 +186,29 @@ impl Session<'_> {
             reset_inprogress_reg: at(grc::RESET_IN_PROGRESS),
             reset_inprogress_reg_mask: 1.into(),
             ..ErrorRecoveryQcfgResponse::default()
-        })
+        };
+        if self.firmware.recovery == Recovery::Coprocessor {
+            reply.flags.set(ErrorRecoveryQcfgResponse::FLAGS_CO_CPU);
+            return Ok(reply);
+        }
+        reply.reg_array_cnt = RESET_SEQUENCE.len() as u8;
+        for (index, (register, value, delay)) in RESET_SEQUENCE.into_iter().enumerate() {
+            reply.reset_reg[index].set(register.encode());
+            reply.reset_reg_val[index].set(value);
+            reply.delay_after_reset[index] = delay;
+        }
+        Ok(reply)
+    }
+
+    fn has_pacing(&self) -> bool {
+        self.host.chip == Chip::P7 && !self.host.role.is_virtual()
     }
 
     pub(super) fn pacing(
         &mut self,
         _request: &FuncDbrPacingQcfgRequest,
     ) -> Outcome<FuncDbrPacingQcfgResponse> {
-        if self.host.chip != Chip::P7 {
+        if !self.has_pacing() {
             return Err(Refusal::plain(status::CMD_NOT_SUPPORTED));
         }
         Ok(FuncDbrPacingQcfgResponse {

@@ -8,7 +8,8 @@ use bnxt_hsi::regs::Chip;
 use zerocopy::IntoBytes;
 
 use super::{Outcome, Session, done, require};
-use crate::profile;
+use crate::role::Role;
+use crate::{Options, profile};
 
 const P5_SPEEDS: u16 = PortPhyQcapsResponse::SUPPORTED_SPEEDS_AUTO_MODE_100GB;
 const P7_SPEEDS: u16 = PortPhyQcapsResponse::SUPPORTED_SPEEDS2_AUTO_MODE_400GB_PAM4_112;
@@ -18,6 +19,9 @@ pub(crate) struct Link {
     is_forced_down: bool,
     has_carrier: bool,
     is_unplugged: bool,
+    /// The PHY gives back what it is sent, and is cut off from the wire.
+    is_looped: bool,
+    needs_phy_loopback: bool,
     plugged_in_at: Option<Instant>,
     /// The state that was last announced.
     was_up: bool,
@@ -26,13 +30,15 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub fn new(chip: Chip) -> Self {
+    pub fn new(options: &Options, role: Role) -> Self {
         // Linux leaves a card's link forced down; one of the chips starts so, and one does not.
-        let is_forced_down = chip == Chip::P5;
+        let is_forced_down = options.chip == Chip::P5 && !role.is_virtual();
         Self {
             is_forced_down,
             has_carrier: true,
             is_unplugged: false,
+            is_looped: false,
+            needs_phy_loopback: options.needs_phy_loopback,
             plugged_in_at: None,
             was_up: !is_forced_down,
             auto_pause: 0,
@@ -41,7 +47,15 @@ impl Link {
     }
 
     pub fn is_up(&self) -> bool {
-        self.has_carrier && !self.is_forced_down && !self.is_unplugged
+        !self.is_forced_down && (self.is_looped || self.has_carrier && !self.is_unplugged)
+    }
+
+    pub fn reaches_wire(&self) -> bool {
+        self.is_up() && !self.is_looped
+    }
+
+    pub fn loops_back(&self) -> bool {
+        self.is_looped || !self.needs_phy_loopback
     }
 
     pub fn unplug(&mut self, until: Option<Instant>) {
@@ -81,6 +95,7 @@ impl Session<'_> {
     ) -> Outcome<PortPhyQcapsResponse> {
         check_port(request.port_id)?;
         let mut reply = PortPhyQcapsResponse {
+            flags: PortPhyQcapsResponse::FLAGS_AUTONEG_LPBK_SUPPORTED,
             port_cnt: 1,
             ..Default::default()
         };
@@ -166,6 +181,10 @@ impl Session<'_> {
                 "advertises speeds {mask:#x}, but the port has {offered:#x}"
             );
             link.is_forced_down = false;
+        }
+        if enables(Request::ENABLES_LPBK) {
+            link.is_looped = request.lpbk == Request::LPBK_LOCAL;
+            self.host.loops_back = link.loops_back();
         }
         if enables(Request::ENABLES_AUTO_PAUSE) {
             link.auto_pause = request.auto_pause;

@@ -104,7 +104,7 @@ impl Session<'_> {
         let code = read_padded::<RequestHeader>(&window).req_type.get();
         let known = hwrm::COMMANDS.iter().find(|(known, _)| *known == code);
         let name = known.map_or_else(|| format!("{code:#06x}"), |(_, name)| (*name).to_owned());
-        let admission = self.host.admit_command(&name);
+        let admission = self.host.admit_command(Channel::Hwrm, &name);
         if admission == Admission::Wait {
             return false;
         }

@@ -8,12 +8,12 @@ mod identity;
 mod link;
 mod mailbox;
 mod rings;
+mod virtual_function;
 mod vnic;
 
 use std::time::Instant;
 
 use bnxt_hsi::hwrm::{self, Command, EmptyResponse, status};
-use bnxt_hsi::regs::Chip;
 use zerocopy::IntoBytes;
 
 use self::backing_store::BackingStore;
@@ -22,17 +22,25 @@ use self::events::Events;
 use self::function::Reservations;
 use self::link::Link;
 use self::mailbox::Mailbox;
+use self::virtual_function::Administration;
 use crate::ethernet::Ethernet;
 use crate::host::{DmaFault, Host};
 use crate::rdma::Engine;
-use crate::{Counters, ViolationKind};
+use crate::role::Role;
+use crate::{Counters, Options, PfDriver, Recovery, ViolationKind};
 
 pub(crate) struct Firmware {
     pub mailbox: Mailbox,
     pub events: Events,
     pub backing_store: BackingStore,
     pub link: Link,
+    pub dcb: Dcb,
+    pub administration: Administration,
+    pub recovery: Recovery,
     pub is_registered: bool,
+    pub registered_vfs: u16,
+    /// Firmware has hung, crashed or been reset since the driver registered.
+    pub has_faltered: bool,
     /// Firmware has been reset, and has not yet said so.
     pub has_rebooted: bool,
     pub not_ready_until: Option<Instant>,
@@ -41,23 +49,47 @@ pub(crate) struct Firmware {
     /// `VER_GET` has been answered.
     is_greeted: bool,
     reserved: Reservations,
-    dcb: Dcb,
+    role: Role,
+    /// In seconds.
+    longest_command: u16,
+    has_typed_queues: bool,
 }
 
 impl Firmware {
-    pub fn new(chip: Chip) -> Self {
+    pub fn new(options: &Options, role: Role) -> Self {
         Self {
             mailbox: Mailbox::default(),
             events: Events::default(),
             backing_store: BackingStore::default(),
-            link: Link::new(chip),
+            link: Link::new(options, role),
+            dcb: Dcb::default(),
+            administration: Administration::new(options),
+            recovery: options.recovery,
             is_registered: false,
+            registered_vfs: 0,
+            has_faltered: false,
             has_rebooted: false,
             not_ready_until: None,
             payload: None,
             is_greeted: false,
-            reserved: Reservations::default(),
-            dcb: Dcb::default(),
+            reserved: Reservations::initial(role),
+            role,
+            longest_command: options.longest_command,
+            has_typed_queues: options.has_typed_queues,
+        }
+    }
+
+    /// Whether this function's driver has to reset the chip when firmware dies.
+    pub fn is_master(&self) -> bool {
+        self.recovery.needs_the_driver() && !self.role.is_virtual()
+    }
+
+    /// Virtual functions' requests reach a driver through its event ring.
+    pub fn driver(&self) -> PfDriver {
+        match (self.is_registered, self.events.queue) {
+            (false, _) => PfDriver::Unloaded,
+            (true, None) => PfDriver::Down,
+            (true, Some(_)) => PfDriver::Up,
         }
     }
 
@@ -76,7 +108,7 @@ impl Firmware {
     fn forget_driver(&mut self) {
         self.events = Events::default();
         self.backing_store = BackingStore::default();
-        self.reserved = Reservations::default();
+        self.reserved = Reservations::initial(self.role);
         self.is_registered = false;
     }
 }
@@ -100,6 +132,7 @@ impl Refusal {
         let status = match kind {
             ViolationKind::InUse => status::RESOURCE_LOCKED,
             ViolationKind::Order => status::FAIL,
+            ViolationKind::Privilege => status::RESOURCE_ACCESS_DENIED,
             _ => status::INVALID_PARAMS,
         };
         Self {
@@ -167,6 +200,7 @@ impl Session<'_> {
                 }
             };
         }
+        self.check_privilege(code)?;
         dispatch! {
             PoweredOn:
                 VerGetRequest => version;
@@ -201,6 +235,8 @@ impl Session<'_> {
                 FwGetStructuredDataRequest => applications;
             Registered:
                 FuncCfgRequest => configure,
+                FuncVfCfgRequest => configure_vf,
+                FuncDbrRecoveryCompletedRequest => end_doorbell_recovery,
                 PortPhyCfgRequest => configure_link,
                 QueuePri2cosCfgRequest => set_priority_queues,
                 QueuePfcenableCfgRequest => set_flow_control,
@@ -210,6 +246,8 @@ impl Session<'_> {
             Backed:
                 StatCtxAllocRequest => create_stat_context,
                 StatCtxFreeRequest => free_stat_context,
+                StatCtxQueryRequest => read_stat_context,
+                StatCtxClrStatsRequest => clear_stat_context,
                 RingAllocRequest => create_ring,
                 RingFreeRequest => free_ring,
                 RingCmplRingCfgAggintParamsRequest => set_coalescing,
@@ -217,6 +255,7 @@ impl Session<'_> {
                 VnicFreeRequest => free_vnic,
                 VnicCfgRequest => configure_vnic,
                 VnicUpdateRequest => update_vnic,
+                VnicPlcmodesQcfgRequest => placement,
                 VnicPlcmodesCfgRequest => set_placement,
                 VnicRssCosLbCtxAllocRequest => create_rss_context,
                 VnicRssCosLbCtxFreeRequest => free_rss_context,
@@ -247,6 +286,9 @@ impl Session<'_> {
             Order,
             "came before FUNC_DRV_RGTR"
         );
+        if stage == Stage::Backed && self.host.parent.is_some_and(|pf| pf.contexts.is_none()) {
+            return Err(Refusal::plain(status::PF_UNAVAILABLE));
+        }
         require!(
             stage < Stage::Backed || self.host.context_limits.is_some(),
             Order,

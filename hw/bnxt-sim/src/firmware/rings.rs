@@ -76,6 +76,50 @@ impl Session<'_> {
         })
     }
 
+    fn stat_counters(&mut self, id: u32) -> Outcome<&mut ContextCounters> {
+        let context = named(
+            self.host.stat_contexts.get_mut(id),
+            "statistics context",
+            id,
+        )?;
+        Ok(&mut context.counters)
+    }
+
+    pub(super) fn read_stat_context(
+        &mut self,
+        request: &StatCtxQueryRequest,
+    ) -> Outcome<StatCtxQueryResponse> {
+        let all = self.stat_counters(request.stat_ctx_id.get())?;
+        Ok(StatCtxQueryResponse {
+            tx: [
+                all.tx_ucast_pkts,
+                all.tx_mcast_pkts,
+                all.tx_bcast_pkts,
+                all.tx_discard_pkts,
+                all.tx_error_pkts,
+                all.tx_ucast_bytes,
+                all.tx_mcast_bytes,
+                all.tx_bcast_bytes,
+            ],
+            rx: [
+                all.rx_ucast_pkts,
+                all.rx_mcast_pkts,
+                all.rx_bcast_pkts,
+                all.rx_discard_pkts,
+                all.rx_error_pkts,
+                all.rx_ucast_bytes,
+                all.rx_mcast_bytes,
+                all.rx_bcast_bytes,
+            ],
+            ..Default::default()
+        })
+    }
+
+    pub(super) fn clear_stat_context(&mut self, request: &StatCtxClrStatsRequest) -> Outcome {
+        *self.stat_counters(request.stat_ctx_id.get())? = ContextCounters::default();
+        done()
+    }
+
     pub(super) fn create_ring(&mut self, request: &Request) -> Outcome<RingAllocResponse> {
         let id = match request.ring_type {
             Request::RING_TYPE_NQ => self.create_nq(request),

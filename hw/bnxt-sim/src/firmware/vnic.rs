@@ -99,6 +99,19 @@ impl Session<'_> {
         done()
     }
 
+    pub(super) fn placement(
+        &mut self,
+        request: &VnicPlcmodesQcfgRequest,
+    ) -> Outcome<VnicPlcmodesQcfgResponse> {
+        let mut reply = VnicPlcmodesQcfgResponse::default();
+        if self.vnic(request.vnic_id)?.splits_frames {
+            reply
+                .flags
+                .set(VnicPlcmodesCfgRequest::FLAGS_JUMBO_PLACEMENT);
+        }
+        Ok(reply)
+    }
+
     pub(super) fn set_placement(&mut self, request: &VnicPlcmodesCfgRequest) -> Outcome {
         let is_jumbo = request.flags.get() & VnicPlcmodesCfgRequest::FLAGS_JUMBO_PLACEMENT != 0;
         self.vnic(request.vnic_id)?.splits_frames = is_jumbo;
@@ -188,7 +201,10 @@ impl Session<'_> {
             "lacks the address, its mask or the VNIC"
         );
         self.vnic(request.dst_id)?;
-        if self.ethernet.filters.count() == usize::from(profile::MAX_FILTERS) {
+        self.check_filter_address(request.l2_addr)?;
+        if self.ethernet.filters.count()
+            == usize::from(self.host.role.share16(profile::MAX_FILTERS))
+        {
             return Err(Refusal::plain(status::RESOURCE_ALLOC_ERROR));
         }
         let traffic = flags & Request::FLAGS_TRAFFIC_MASK;
@@ -223,6 +239,9 @@ impl Session<'_> {
     }
 
     pub(super) fn set_rx_mask(&mut self, request: &CfaL2SetRxMaskRequest) -> Outcome {
+        if request.mask.get() & CfaL2SetRxMaskRequest::MASK_PROMISCUOUS != 0 {
+            self.check_promiscuity()?;
+        }
         let has_list = request.mask.get() & CfaL2SetRxMaskRequest::MASK_MCAST != 0;
         let count = if has_list {
             request.num_mc_entries.get()

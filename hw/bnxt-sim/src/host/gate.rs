@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::Channel;
+
 /// Picks one future command, of either channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Which {
@@ -38,7 +40,8 @@ pub(crate) struct CommandGate {
     planned: Vec<(Which, Mishap)>,
     is_hung: bool,
     has_held_up_commands: bool,
-    closed_until: Option<Instant>,
+    /// For each channel. They are served by different processors.
+    closed_until: [Option<Instant>; 2],
 }
 
 impl CommandGate {
@@ -52,14 +55,14 @@ impl CommandGate {
     }
 
     pub fn close_until(&mut self, time: Instant) {
-        self.closed_until = self.closed_until.max(Some(time));
+        self.closed_until = self.closed_until.map(|until| until.max(Some(time)));
         self.has_held_up_commands = true;
     }
 
     /// Ends a hang or delay. Mishaps that have not happened yet stay planned.
     pub fn open(&mut self) {
         self.is_hung = false;
-        self.closed_until = None;
+        self.closed_until = [None; _];
     }
 
     /// Whether a driver may have had reason to give up on a command.
@@ -67,9 +70,10 @@ impl CommandGate {
         self.has_held_up_commands
     }
 
-    pub fn admit(&mut self, name: &str, now: Instant) -> Admission {
-        self.closed_until.take_if(|time| *time <= now);
-        if self.is_hung || self.closed_until.is_some() {
+    pub fn admit(&mut self, channel: Channel, name: &str, now: Instant) -> Admission {
+        let closed_until = &mut self.closed_until[channel as usize];
+        closed_until.take_if(|time| *time <= now);
+        if self.is_hung || closed_until.is_some() {
             return Admission::Wait;
         }
         let due = self.planned.iter().position(|(which, _)| match which {
@@ -80,7 +84,8 @@ impl CommandGate {
             None => Admission::Run,
             Some(Mishap::Fail) => Admission::Fail,
             Some(Mishap::Delay(delay)) => {
-                self.close_until(now + delay);
+                *closed_until = Some(now + delay);
+                self.has_held_up_commands = true;
                 return Admission::Wait;
             }
             Some(Mishap::Hang) => {

@@ -27,6 +27,8 @@ pub(crate) use table::Table;
 
 use crate::log::{Channel, CommandLog, LoggedCommand};
 use crate::profile;
+use crate::role::Role;
+use crate::sriov::{Parent, PfDriver};
 use crate::violation::ViolationKind;
 
 /// How many RoCE objects the backing store has room for.
@@ -40,9 +42,54 @@ pub(crate) struct ContextLimits {
     pub ahs: u32,
 }
 
+impl ContextLimits {
+    pub const LARGEST: Self = Self {
+        qps: profile::MAX_QPS,
+        srqs: profile::MAX_SRQS,
+        cqs: profile::MAX_CQS,
+        mrs: profile::MAX_MRS,
+        ahs: profile::MAX_AHS,
+    };
+
+    pub fn share(self, role: Role) -> Self {
+        self.combine(self, |total, _| role.share(total))
+    }
+
+    /// No more than `quota`, where that is not zero.
+    pub fn within(self, quota: Self) -> Self {
+        self.combine(
+            quota,
+            |own, quota| if quota == 0 { own } else { own.min(quota) },
+        )
+    }
+
+    fn combine(self, other: Self, each: impl Fn(u32, u32) -> u32) -> Self {
+        Self {
+            qps: each(self.qps, other.qps),
+            srqs: each(self.srqs, other.srqs),
+            cqs: each(self.cqs, other.cqs),
+            mrs: each(self.mrs, other.mrs),
+            ahs: each(self.ahs, other.ahs),
+        }
+    }
+}
+
+/// The VLAN priority of RoCE datagrams, for each DSCP.
+pub(crate) type Priorities = [u8; 64];
+
 pub(crate) struct Host {
     pub chip: Chip,
+    pub role: Role,
+    /// Of a virtual function.
+    pub parent: Option<Parent>,
     pub mac: [u8; 6],
+    /// The VLAN that a virtual function has been put into.
+    pub imposed_vlan: Option<u16>,
+    pub priorities: Priorities,
+    /// RoCE frames to `mac` come back.
+    pub loops_back: bool,
+    /// PCIe atomics are enabled, and reach the host's memory.
+    pub does_atomics: bool,
     /// The largest Ethernet payload that the wire carries.
     pub mtu: u16,
     /// The driver is a guest's, and so may pass on what its applications post.
@@ -60,17 +107,24 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub fn new(chip: Chip, mac: [u8; 6], mtu: u16) -> Self {
+    pub fn new(chip: Chip, role: Role, mac: [u8; 6], mtu: u16) -> Self {
+        let parent = role.is_virtual().then(|| Parent::stand_in(PfDriver::Up));
         Self {
             chip,
+            role,
+            parent,
             mac,
+            imposed_vlan: None,
+            priorities: [0; _],
+            loops_back: true,
+            does_atomics: true,
             mtu,
             is_served: false,
             now: Instant::now(),
             memory: Memory::default(),
-            context_limits: None,
-            notification_queues: Table::new(profile::FIRST_NQ_ID),
-            stat_contexts: Table::new(profile::FIRST_STAT_CONTEXT_ID),
+            context_limits: parent.and_then(|pf| pf.contexts),
+            notification_queues: role.table(profile::FIRST_NQ_ID, profile::MSIX_VECTORS),
+            stat_contexts: role.table(profile::FIRST_STAT_CONTEXT_ID, profile::MAX_RINGS),
             interrupts: Interrupts::default(),
             gate: CommandGate::default(),
             log: CommandLog::default(),
@@ -79,9 +133,10 @@ impl Host {
 
     /// Forgets everything that the driver created.
     pub fn reset(&mut self) {
-        self.context_limits = None;
+        self.context_limits = self.parent.and_then(|pf| pf.contexts);
         self.notification_queues.clear();
         self.stat_contexts.clear();
+        self.interrupts.forget_pending();
     }
 
     #[cold]
@@ -91,8 +146,8 @@ impl Host {
 
     /// Asks what to do with the command at the head of a channel. After [`Admission::Wait`] it
     /// must stay there, to be offered again in a later step.
-    pub fn admit_command(&mut self, name: &str) -> Admission {
-        let admission = self.gate.admit(name, self.now);
+    pub fn admit_command(&mut self, channel: Channel, name: &str) -> Admission {
+        let admission = self.gate.admit(channel, name, self.now);
         // What a driver was not allowed to free stays in the way of the rest of its teardown.
         let frees = name.ends_with("_FREE") || name.starts_with("DE");
         self.memory.violations.state_was_lost |= admission == Admission::Fail && frees;

@@ -12,14 +12,29 @@ pub(crate) struct Interrupts {
     /// The eventfd of each vector, where somebody waits for it.
     pub vectors: Vec<Option<EventFd>>,
     pub raised: u64,
+    /// A bit for each vector that was raised while it had no eventfd.
+    pending: u64,
 }
 
 impl Interrupts {
     fn raise(&mut self, vector: u16) {
         self.raised += 1;
-        if let Some(Some(eventfd)) = self.vectors.get(usize::from(vector)) {
-            eventfd.signal();
+        self.pending |= 1 << vector;
+        self.deliver_pending();
+    }
+
+    /// DPDK arms its queue before it enables MSI-X, and waits for what has come meanwhile.
+    pub fn deliver_pending(&mut self) {
+        for (vector, eventfd) in self.vectors.iter().enumerate() {
+            if let Some(eventfd) = eventfd.as_ref().filter(|_| self.pending >> vector & 1 == 1) {
+                self.pending &= !(1 << vector);
+                eventfd.signal();
+            }
         }
+    }
+
+    pub fn forget_pending(&mut self) {
+        self.pending = 0;
     }
 }
 

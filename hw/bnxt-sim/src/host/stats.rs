@@ -22,7 +22,7 @@ pub(crate) enum Traffic {
 }
 
 pub(crate) struct StatContext {
-    counters: ContextCounters,
+    pub counters: ContextCounters,
     address: u64,
     /// Zero for never.
     period: Duration,

@@ -4,6 +4,7 @@ use bnxt_hsi::regs::{self, Chip};
 
 use super::vpd;
 use crate::profile;
+use crate::role::Role;
 use crate::wire::Mac;
 
 const VENDOR: usize = 0x00;
@@ -63,6 +64,8 @@ const DEVICE_ABILITIES: u32 = 1 << 28 | 1 << 15 | 2;
 /// Relaxed ordering, no snoop and 512-byte read requests.
 const DEVICE_CONTROL_DEFAULT: u16 = 0x2810;
 const DEVICE_CONTROL_RESET: u16 = 1 << 15;
+const ATOMIC_REQUESTER: u16 = 1 << 6;
+const DEVICE_CONTROL_2_DEFAULT: u16 = ATOMIC_REQUESTER;
 const SIXTEEN_LANES_AT_16_GT: u16 = 16 << 4 | 4;
 
 const SERIAL_NUMBER: usize = 0x100;
@@ -93,7 +96,7 @@ impl ConfigSpace {
         (profile::MSIX_BAR, profile::MSIX_BAR_SIZE),
     ];
 
-    pub fn new(chip: Chip, mac: Mac) -> Self {
+    pub fn new(chip: Chip, role: Role, mac: Mac) -> Self {
         let mut space = Self {
             bytes: vec![0; Self::SIZE],
             writable: vec![0; Self::SIZE],
@@ -102,8 +105,8 @@ impl ConfigSpace {
             is_bus_master: false,
             was_bus_master: false,
         };
-        space.define_header(chip);
-        space.define_capabilities();
+        space.define_header(role.device_id(chip));
+        space.define_capabilities(role);
         let [a, b, c, d, e, f] = mac;
         space.define32(SERIAL_NUMBER, SERIAL_NUMBER_HEADER, 0);
         space.define(SERIAL_NUMBER + 4, [f, e, d, 0xfe, 0xff, c, b, a], [0; 8]);
@@ -116,10 +119,10 @@ impl ConfigSpace {
         (self.is_bus_master, self.was_bus_master) = (false, false);
     }
 
-    fn define_header(&mut self, chip: Chip) {
+    fn define_header(&mut self, device_id: u16) {
         for (vendor, device) in [(VENDOR, DEVICE), (SUBSYSTEM_VENDOR, SUBSYSTEM)] {
             self.define16(vendor, regs::VENDOR_ID, 0);
-            self.define16(device, chip.flagship_id(), 0);
+            self.define16(device, device_id, 0);
         }
         self.define16(COMMAND, 0, COMMAND_WRITABLE);
         self.define16(STATUS, STATUS_HAS_CAPABILITIES, 0);
@@ -137,7 +140,7 @@ impl ConfigSpace {
         }
     }
 
-    fn define_capabilities(&mut self) {
+    fn define_capabilities(&mut self, role: Role) {
         let mut link = CAPABILITIES;
         for (offset, id) in CAPABILITY_LIST {
             self.bytes[link] = offset as u8;
@@ -151,7 +154,7 @@ impl ConfigSpace {
         let bar = u32::from(profile::MSIX_BAR);
         self.define16(
             MSIX_CONTROL,
-            profile::MSIX_VECTORS - 1,
+            role.msix_vectors() - 1,
             MSIX_ENABLE | MSIX_MASK_ALL,
         );
         self.define32(MSIX_TABLE, bar, 0);
@@ -163,7 +166,9 @@ impl ConfigSpace {
         self.define16(LINK_CAPABILITIES, SIXTEEN_LANES_AT_16_GT, 0);
         self.define16(LINK_CONTROL, 0, u16::MAX);
         self.define16(LINK_STATUS, SIXTEEN_LANES_AT_16_GT, 0);
-        self.define16(DEVICE_CONTROL_2, 0, u16::MAX);
+        if !role.is_virtual() {
+            self.define16(DEVICE_CONTROL_2, DEVICE_CONTROL_2_DEFAULT, u16::MAX);
+        }
     }
 
     fn define<const N: usize>(&mut self, offset: usize, value: [u8; N], writable: [u8; N]) {
@@ -214,6 +219,10 @@ impl ConfigSpace {
     /// Whether DMA has been allowed since the last reset. A driver that then stops it means to.
     pub fn was_bus_master(&self) -> bool {
         self.was_bus_master
+    }
+
+    pub fn requests_atomics(&self) -> bool {
+        self.word(DEVICE_CONTROL_2) & ATOMIC_REQUESTER != 0
     }
 
     pub fn set_bus_master(&mut self, enabled: bool) {

@@ -16,7 +16,7 @@ pub(crate) mod grc {
     pub const STATUS: u32 = 0x0320_4120;
     pub const HEARTBEAT: u32 = 0x0320_4130;
     pub const RESET_COUNT: u32 = 0x0320_4140;
-    /// Always zero: the card resets without the host's help.
+    /// Always zero: while the chip resets, nothing can be read.
     pub const RESET_IN_PROGRESS: u32 = 0x0320_4150;
     pub const FIFO: u32 = 0x0450_71a8;
     pub const FIFO_ROOM_SHIFT: u8 = 15;
@@ -31,6 +31,7 @@ pub(crate) struct Frontend {
     /// Since the last step.
     pub doorbells_dropped: AtomicU64,
     pub pacing_reads: AtomicU64,
+    /// Reads give all ones: for good, or during a reset.
     pub is_removed: AtomicBool,
     pub status: AtomicU32,
     pub heartbeat: AtomicU32,

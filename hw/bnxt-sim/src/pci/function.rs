@@ -143,7 +143,7 @@ impl PciFunction for Function {
     fn ids(&self) -> PciIds {
         PciIds {
             vendor: regs::VENDOR_ID,
-            device: self.card.chip().flagship_id(),
+            device: self.card.model().host.role.device_id(self.card.chip()),
         }
     }
 
@@ -162,11 +162,15 @@ impl PciFunction for Function {
     }
 
     fn set_bus_master(&mut self, enabled: bool) -> io::Result<()> {
-        self.change(|model| model.config.set_bus_master(enabled))
+        self.change(|model| {
+            if model.condition.is_on_the_bus() {
+                model.config.set_bus_master(enabled);
+            }
+        })
     }
 
     fn enable_msix(&mut self, vectors: u16) -> io::Result<Vec<EventFd>> {
-        let limit = profile::MSIX_VECTORS;
+        let limit = self.card.model().host.role.msix_vectors();
         if vectors > limit {
             let problem = format!("the software NIC has {limit} MSI-X vectors, not {vectors}");
             return Err(invalid(problem));
@@ -177,6 +181,7 @@ impl PciFunction for Function {
         self.change(|model| {
             model.config.set_msix(vectors > 0);
             model.host.interrupts.vectors = events.iter().cloned().map(Some).collect();
+            model.host.interrupts.deliver_pending();
         })?;
         Ok(events)
     }
@@ -184,7 +189,7 @@ impl PciFunction for Function {
     fn reset(&mut self) -> io::Result<()> {
         if self.card.frontend.is_removed.load(Relaxed) {
             return Err(io::Error::other(
-                "cannot reset the software NIC: it has been removed",
+                "cannot reset the software NIC: it is not on the bus",
             ));
         }
         // As under VFIO, configuration space is restored afterwards.

@@ -10,6 +10,7 @@ use super::position::Position;
 use super::qp::Identity;
 use crate::host::{Host, PageList, Table};
 use crate::profile;
+use crate::role::Role;
 use crate::violation::ViolationKind;
 
 const TOGGLE_MASK: u8 = 0b11;
@@ -251,9 +252,9 @@ pub(super) struct CompletionQueues {
 }
 
 impl CompletionQueues {
-    pub fn new() -> Self {
+    pub fn new(role: Role) -> Self {
         Self {
-            table: Table::new(profile::FIRST_CQ_ID),
+            table: role.table(profile::FIRST_CQ_ID, profile::MAX_CQS),
             planned: PlannedFaults::default(),
             new_failures: Vec::new(),
         }

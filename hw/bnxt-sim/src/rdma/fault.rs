@@ -3,6 +3,8 @@
 use std::mem::offset_of;
 
 use bnxt_hsi::cqe::{self, ReceiveRc, Request};
+use bnxt_hsi::rcfw::{FuncEvent, entry_kind};
+use zerocopy::transmute;
 
 use super::Engine;
 use super::cq::Entry;
@@ -45,6 +47,8 @@ pub enum RdmaFault {
     CqOverrun { qpn: Option<u32> },
     /// The QP with this number fails at once.
     QpError(u32),
+    /// Firmware reports this [`func_error`](bnxt_hsi::rcfw::func_error), and the card goes on.
+    FunctionError(u8),
 }
 
 /// The faults that wait for a completion.
@@ -121,6 +125,18 @@ impl Engine {
                     qp.fail(host, &mut self.shared, Cause::Injected);
                 }
             }
+            RdmaFault::FunctionError(event) if self.is_initialized => {
+                let kind = entry_kind::FUNC_EVENT;
+                host.notify(
+                    self.shared.creq,
+                    transmute!(FuncEvent {
+                        kind,
+                        event,
+                        ..FuncEvent::default()
+                    }),
+                );
+            }
+            RdmaFault::FunctionError(_) => {}
             _ => self.shared.cqs.planned.faults.push(fault),
         }
     }

@@ -6,6 +6,7 @@ use bnxt_roce::rc::Denial;
 
 use crate::host::{DmaFault, Memory, PageList, Table};
 use crate::profile;
+use crate::role::Role;
 
 /// A key is an index above a byte that changes, so that a stale key is caught.
 const TAG_BITS: u32 = 8;
@@ -86,9 +87,9 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    pub fn new() -> Self {
+    pub fn new(role: Role) -> Self {
         Self {
-            table: Table::new(profile::FIRST_KEY_INDEX),
+            table: role.table(profile::FIRST_KEY_INDEX, profile::MAX_MRS),
             last_tag: 0,
         }
     }

@@ -28,8 +28,9 @@ use bnxt_hsi::regs::Chip;
 pub use counters::RdmaCounters;
 pub use fault::{CqeDamage, RdmaFault};
 
-use crate::host::{Host, Table};
+use crate::host::{ContextLimits, Host, Table};
 use crate::profile;
+use crate::role::Role;
 use crate::wire::Transmitter;
 use counters::Statistics;
 use cq::CompletionQueues;
@@ -62,15 +63,15 @@ struct Shared {
 }
 
 impl Shared {
-    fn new(creq: u16) -> Self {
+    fn new(role: Role) -> Self {
         Self {
-            cqs: CompletionQueues::new(),
-            srqs: Table::new(profile::FIRST_SRQ_ID),
-            keys: Keys::new(),
-            gids: Table::new(profile::FIRST_GID_INDEX),
-            ahs: Table::new(profile::FIRST_AH_ID),
+            cqs: CompletionQueues::new(role),
+            srqs: role.table(profile::FIRST_SRQ_ID, profile::MAX_SRQS),
+            keys: Keys::new(role),
+            gids: role.table(profile::FIRST_GID_INDEX, profile::MAX_GIDS),
+            ahs: role.table(profile::FIRST_AH_ID, profile::MAX_AHS),
             statistics: Statistics::default(),
-            creq,
+            creq: 0,
             ecn: 0,
             controls_congestion: false,
         }
@@ -78,8 +79,11 @@ impl Shared {
 }
 
 pub(crate) struct Engine {
+    role: Role,
     channel: Channel,
     is_initialized: bool,
+    /// What `INITIALIZE_FW` allows each virtual function.
+    vf_quota: ContextLimits,
     qps: Qps,
     shared: Shared,
     schedule: Schedule,
@@ -87,12 +91,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new() -> Self {
+    pub fn new(role: Role) -> Self {
         Self {
+            role,
+            vf_quota: ContextLimits::default(),
             channel: Channel::default(),
             is_initialized: false,
-            qps: Qps::new(),
-            shared: Shared::new(0),
+            qps: Qps::new(role),
+            shared: Shared::new(role),
             schedule: Schedule::default(),
             loopback: Loopback::default(),
         }
@@ -116,6 +122,14 @@ impl Engine {
     /// No QP's timer expires before this.
     pub fn next_timer(&self) -> Option<std::time::Instant> {
         self.schedule.next_timer()
+    }
+
+    pub fn vf_quota(&self) -> ContextLimits {
+        self.vf_quota
+    }
+
+    pub fn ecn(&self) -> u8 {
+        self.shared.ecn
     }
 
     pub fn uses_nq(&self, id: u16) -> bool {
@@ -156,7 +170,8 @@ impl Engine {
     }
 
     fn transmit(&mut self, host: &mut Host, wire: &mut Transmitter) -> bool {
-        let mut outlet = Outlet::new(wire, &mut self.loopback, host.mac, FRAMES_PER_STEP);
+        let own_mac = host.loops_back.then_some(host.mac);
+        let mut outlet = Outlet::new(wire, &mut self.loopback, own_mac, FRAMES_PER_STEP);
         let mut has_worked = false;
         for _ in 0..self.schedule.ready_count() {
             let Some(qp) = self.schedule.pop_ready(&mut self.qps) else {
@@ -191,12 +206,12 @@ impl Engine {
     }
 
     /// Counters and planned faults belong to the card, and so stay.
-    fn forget_objects(&mut self) {
-        let old = std::mem::replace(&mut self.shared, Shared::new(0));
+    pub fn forget_objects(&mut self) {
+        let old = std::mem::replace(&mut self.shared, Shared::new(self.role));
         self.shared.creq = old.creq;
         self.shared.statistics = old.statistics;
         self.shared.cqs.planned = old.cqs.planned;
-        self.qps = Qps::new();
+        self.qps = Qps::new(self.role);
         self.schedule = Schedule::default();
         self.is_initialized = false;
     }

@@ -39,7 +39,8 @@ impl Loopback {
 pub(super) struct Outlet<'a> {
     wire: &'a mut Transmitter,
     loopback: &'a mut Loopback,
-    own_mac: Mac,
+    /// Unless frames to it leave as any others do.
+    own_mac: Option<Mac>,
     budget: usize,
 }
 
@@ -48,7 +49,7 @@ impl<'a> Outlet<'a> {
     pub fn new(
         wire: &'a mut Transmitter,
         loopback: &'a mut Loopback,
-        own_mac: Mac,
+        own_mac: Option<Mac>,
         budget: usize,
     ) -> Self {
         Self {
@@ -78,7 +79,7 @@ impl<'a> Outlet<'a> {
     ) -> Result<bool, AccessError> {
         let destination = envelope.destination_mac();
         let frame_length = envelope.frame_length(header.opcode, length as usize);
-        let is_loopback = destination == self.own_mac;
+        let is_loopback = Some(destination) == self.own_mac;
         let room = match self.budget {
             0 => None,
             _ if is_loopback => Some(self.loopback.reserve(frame_length)),

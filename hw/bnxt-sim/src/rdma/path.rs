@@ -5,9 +5,15 @@ use std::net::Ipv6Addr;
 use bnxt_hsi::rcfw::GidEntry;
 use bnxt_roce::{Envelope, Flow, Network};
 
+use crate::ethernet::VLAN_ID_MASK;
+use crate::host::Host;
 use crate::wire::Mac;
 
-const VLAN_ID_MASK: u16 = 0x0fff;
+/// Where a VLAN tag has its priority.
+pub(super) const PRIORITY_SHIFT: u32 = 13;
+/// Where a traffic class has its DSCP, above the ECN bits.
+pub(super) const DSCP_SHIFT: u32 = 2;
+pub(super) const ECN_MASK: u8 = (1 << DSCP_SHIFT) - 1;
 /// RoCEv2 source ports lie in the dynamic range, and vary so that switches spread flows.
 const FIRST_SOURCE_PORT: u16 = 0xc000;
 const SOURCE_PORT_BITS: u32 = 14;
@@ -20,11 +26,11 @@ pub(super) struct Gid {
 }
 
 impl Gid {
-    pub fn new(entry: &GidEntry) -> Self {
+    pub fn new(host: &Host, entry: &GidEntry) -> Self {
         Self {
             address: entry.wire_gid().into(),
             mac: entry.wire_mac(),
-            vlan: entry.vlan_id(),
+            vlan: host.imposed_vlan.or(entry.vlan_id()),
         }
     }
 
@@ -42,10 +48,17 @@ pub(super) struct Route {
     pub destination: Ipv6Addr,
     pub destination_mac: Mac,
     pub traffic_class: u8,
+    /// For the VLAN tag, if the GID has one.
+    pub priority: u8,
     pub hop_limit: u8,
     pub flow_label: u32,
     /// Picks the source port where there is no flow label.
     pub entropy: u32,
+}
+
+/// The priority of a datagram, whose address handle names none.
+pub(super) fn priority_of(host: &Host, traffic_class: u8) -> u8 {
+    host.priorities[usize::from(traffic_class >> DSCP_SHIFT)]
 }
 
 pub(super) struct Path {
@@ -80,7 +93,9 @@ impl Path {
         let envelope = Envelope::new(&Flow {
             destination_mac: route.destination_mac,
             source_mac: source.mac,
-            vlan: source.vlan,
+            vlan: source
+                .vlan
+                .map(|id| id | u16::from(route.priority) << PRIORITY_SHIFT),
             network,
             traffic_class: route.traffic_class,
             hop_limit: route.hop_limit,

@@ -13,6 +13,7 @@ use super::schedule::Booking;
 use super::send_queue::{SendQueue, Work};
 use crate::host::Table;
 use crate::profile;
+use crate::role::Role;
 
 pub(super) const GSI_QPN: u32 = 1;
 
@@ -99,10 +100,10 @@ pub(super) struct Qps {
 }
 
 impl Qps {
-    pub fn new() -> Self {
+    pub fn new(role: Role) -> Self {
         Self {
             gsi: None,
-            others: Table::new(profile::FIRST_QPN),
+            others: role.table(profile::FIRST_QPN, profile::MAX_QPS),
         }
     }
 

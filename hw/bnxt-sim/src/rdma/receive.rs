@@ -259,6 +259,7 @@ impl Inbound<'_> {
         let (qp_right, key_right) = match access {
             Access::Write => (qp_access::REMOTE_WRITE, mr_access::REMOTE_WRITE),
             Access::Read => (qp_access::REMOTE_READ, mr_access::REMOTE_READ),
+            Access::Atomic if !self.host.does_atomics => return Err(Fault::Unsupported),
             Access::Atomic => (qp_access::REMOTE_ATOMIC, mr_access::REMOTE_ATOMIC),
         };
         let claim = (self.access & qp_right != 0).then(|| self.owner.claim(key_right));

@@ -15,7 +15,6 @@ use zerocopy::{FromBytes, IntoBytes};
 pub const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const RING_LENGTH: u32 = 16;
 pub const BUFFER_SIZE: u16 = 256;
-pub const INITIALIZER: u8 = 0xa5;
 /// The page attribute of one 2 MiB page.
 const ONE_HUGE_PAGE: u8 = 3 << PAGE_ATTRIBUTE_LEVEL_BITS;
 const LOSSY_QUEUE: u16 = 4;
@@ -49,6 +48,16 @@ pub struct Rings {
     pub vnic: u16,
 }
 
+impl Rings {
+    /// The id and data of each event since bring-up.
+    pub fn events(&self) -> Vec<(u16, u32)> {
+        let entries = (1..).map_while(|index| self.nq.entry::<AsyncEvent>(index));
+        entries
+            .map(|event| (event.event_id.get(), event.event_data1.get()))
+            .collect()
+    }
+}
+
 pub struct Bench {
     pub card: Card,
     pub function: Box<dyn PciFunction>,
@@ -67,14 +76,18 @@ pub struct Bench {
 impl Bench {
     pub fn new(options: &str) -> Self {
         let options = format!("mac=02:00:00:00:00:01,{options}").parse().unwrap();
-        let card = Card::new(&options).unwrap();
+        Self::on(Card::new(&options).unwrap())
+    }
+
+    pub fn on(card: Card) -> Self {
         let mut function = card.function();
         function.set_bus_master(true).unwrap();
         let contexts = function
             .dma()
             .alloc_aligned(1 << 16, DmaSpace::MAX_ALIGN, "test")
             .unwrap();
-        contexts.fill(0, contexts.len(), INITIALIZER);
+        let initializer = if card.chip() == Chip::P5 { 0xff } else { 0xa5 };
+        contexts.fill(0, contexts.len(), initializer);
         Self {
             registers: function.bar(regs::CONTROL_BAR).unwrap(),
             doorbells: function.bar(regs::DOORBELL_BAR).unwrap(),
@@ -199,6 +212,10 @@ impl Bench {
         }
     }
 
+    fn is_virtual(&self) -> bool {
+        Chip::of_virtual_function(self.function.ids().device).is_some()
+    }
+
     pub fn register(&mut self) {
         self.call(Self::greeting());
         self.call(FuncDrvRgtrRequest {
@@ -210,7 +227,11 @@ impl Bench {
             fid: SELF_ID.into(),
             ..Default::default()
         });
-        self.doorbell_page = usize::from(function.legacy_l2_db_size_kb) * 1024;
+        self.doorbell_page = match self.card.chip() {
+            Chip::P5 if self.is_virtual() => regs::P5_VF_DOORBELL_OFFSET,
+            Chip::P5 => regs::P5_DOORBELL_OFFSET,
+            Chip::P7 => usize::from(function.legacy_l2_db_size_kb) * 1024,
+        };
     }
 
     /// The smallest backing store of version 1, which has no room for RoCE.
@@ -278,10 +299,34 @@ impl Bench {
         requests
     }
 
+    /// Asks for so many of everything.
+    pub fn vf_reservation(count: u16) -> FuncVfCfgRequest {
+        type Request = FuncVfCfgRequest;
+        let enables = Request::ENABLES_NUM_CMPL_RINGS
+            | Request::ENABLES_NUM_TX_RINGS
+            | Request::ENABLES_NUM_RX_RINGS
+            | Request::ENABLES_NUM_VNICS
+            | Request::ENABLES_NUM_STAT_CTXS;
+        let count = count.into();
+        Request {
+            enables: enables.into(),
+            num_cmpl_rings: count,
+            num_tx_rings: count,
+            num_rx_rings: count,
+            num_vnics: count,
+            num_stat_ctxs: count,
+            ..Default::default()
+        }
+    }
+
     /// Registers, gives a backing store, and reserves two of everything.
     pub fn prepare(&mut self) {
         type Request = FuncCfgRequest;
         self.register();
+        if self.is_virtual() {
+            self.call(Self::vf_reservation(1));
+            return;
+        }
         if self.card.chip() == Chip::P5 {
             self.call(self.backing_store_v1());
         } else {
@@ -347,19 +392,26 @@ impl Bench {
     pub fn bring_up(&mut self) -> Rings {
         type Request = RingAllocRequest;
         self.prepare();
-        let flags = PortPhyCfgRequest::FLAGS_RESET_PHY.into();
-        self.call(PortPhyCfgRequest {
-            flags,
-            ..Default::default()
-        });
         let stat_context = self.call(StatCtxAllocRequest::default()).stat_ctx_id.get();
         let nq = self.create_ring(Request::RING_TYPE_NQ, 0, 0);
-        self.call(FuncCfgRequest {
-            fid: SELF_ID.into(),
-            enables: FuncCfgRequest::ENABLES_ASYNC_EVENT_CR.into(),
-            async_event_cr: nq.id.into(),
-            ..Default::default()
-        });
+        if self.is_virtual() {
+            self.call(FuncVfCfgRequest {
+                enables: FuncVfCfgRequest::ENABLES_ASYNC_EVENT_CR.into(),
+                async_event_cr: nq.id.into(),
+                ..Default::default()
+            });
+        } else {
+            self.call(PortPhyCfgRequest {
+                flags: PortPhyCfgRequest::FLAGS_RESET_PHY.into(),
+                ..Default::default()
+            });
+            self.call(FuncCfgRequest {
+                fid: SELF_ID.into(),
+                enables: FuncCfgRequest::ENABLES_ASYNC_EVENT_CR.into(),
+                async_event_cr: nq.id.into(),
+                ..Default::default()
+            });
+        }
         let completions = self.create_ring(Request::RING_TYPE_L2_CMPL, nq.id, 0);
         let tx = self.create_ring(Request::RING_TYPE_TX, completions.id, stat_context);
         let rx = self.create_ring(Request::RING_TYPE_RX, 0, stat_context);
@@ -375,17 +427,7 @@ impl Bench {
             default_cmpl_ring_id: completions.id.into(),
             ..Default::default()
         });
-        let needed = CfaL2FilterAllocRequest::ENABLES_L2_ADDR
-            | CfaL2FilterAllocRequest::ENABLES_L2_ADDR_MASK
-            | CfaL2FilterAllocRequest::ENABLES_DST_ID;
-        self.call(CfaL2FilterAllocRequest {
-            flags: CfaL2FilterAllocRequest::FLAGS_PATH_RX.into(),
-            enables: needed.into(),
-            l2_addr: MAC,
-            l2_addr_mask: [0xff; 6],
-            dst_id: vnic.into(),
-            ..Default::default()
-        });
+        self.call(Self::filter(self.card.mac(), vnic));
         Rings {
             stat_context,
             nq,
@@ -393,6 +435,20 @@ impl Bench {
             tx,
             rx,
             vnic,
+        }
+    }
+
+    pub fn filter(address: [u8; 6], vnic: u16) -> CfaL2FilterAllocRequest {
+        type Request = CfaL2FilterAllocRequest;
+        let needed =
+            Request::ENABLES_L2_ADDR | Request::ENABLES_L2_ADDR_MASK | Request::ENABLES_DST_ID;
+        Request {
+            flags: Request::FLAGS_PATH_RX.into(),
+            enables: needed.into(),
+            l2_addr: address,
+            l2_addr_mask: [0xff; 6],
+            dst_id: vnic.into(),
+            ..Default::default()
         }
     }
 

@@ -2,20 +2,12 @@
 
 use std::time::Duration;
 
-use bnxt_hsi::doorbell::Kind;
+use bnxt_hsi::doorbell::{Doorbell, Kind};
 use bnxt_hsi::hwrm::*;
 use bnxt_hsi::regs::firmware_status::HEALTHY;
 use bnxt_sim::{Fault, ViolationKind, Which};
 
-use crate::bench::{Bench, Rings, on_both_chips};
-
-/// The id and data of each event since bring-up.
-fn events(rings: &Rings) -> Vec<(u16, u32)> {
-    let entries = (1..).map_while(|index| rings.nq.entry::<AsyncEvent>(index));
-    entries
-        .map(|event| (event.event_id.get(), event.event_data1.get()))
-        .collect()
-}
+use crate::bench::{Bench, on_both_chips};
 
 #[test]
 fn the_chosen_command_or_mapping_fails_once() {
@@ -81,7 +73,7 @@ fn a_fatal_error_is_announced_and_lasts() {
         bench.card.inject(Fault::FatalError);
         bench.pass(5000);
         assert_eq!(
-            events(&rings),
+            rings.events(),
             [(AsyncEvent::RESET_NOTIFY, AsyncEvent::RESET_REASON_FATAL)]
         );
         assert!(bench.read_grc(health.fw_health_status_reg) > HEALTHY);
@@ -100,7 +92,7 @@ fn a_firmware_reset_ends_by_itself() {
         bench.card.inject(Fault::FirmwareReset);
         bench.call(FuncDrvUnrgtrRequest::default());
         assert_eq!(
-            events(&rings),
+            rings.events(),
             [(
                 AsyncEvent::RESET_NOTIFY,
                 AsyncEvent::RESET_REASON_MANAGEMENT
@@ -142,7 +134,7 @@ fn a_flap_raises_two_events() {
         );
         bench.pass(100);
         let change = AsyncEvent::LINK_STATUS_CHANGE;
-        assert_eq!(events(&rings), [(change, 0), (change, AsyncEvent::LINK_UP)]);
+        assert_eq!(rings.events(), [(change, 0), (change, AsyncEvent::LINK_UP)]);
     });
 }
 
@@ -171,10 +163,32 @@ fn the_doorbell_fifo_shows_its_room_and_overflows() {
     assert_eq!(room(&bench), depth);
     bench.assert_violation(ViolationKind::Doorbell, "1 doorbells");
     assert_eq!(
-        events(&rings),
+        rings.events(),
         [(
             AsyncEvent::ERROR_REPORT,
-            AsyncEvent::ERROR_TYPE_DOORBELL_DROP
+            AsyncEvent::ERROR_TYPE_DOORBELL_DROP | 1 << AsyncEvent::DOORBELL_DROP_EPOCH_SHIFT
         )]
     );
+}
+
+#[test]
+fn lost_doorbells_are_reported_with_an_epoch_that_the_driver_hands_back() {
+    on_both_chips(|mut bench| {
+        let rings = bench.bring_up();
+        bench.card.inject(Fault::DropDoorbells(2));
+        // There is no such QP, so either would be a violation if it arrived.
+        (0..2).for_each(|_| bench.ring(Doorbell::roce(Kind::Sq, 9)));
+        bench.settle();
+        let [(AsyncEvent::ERROR_REPORT, data)] = rings.events()[..] else {
+            panic!("not one report: {:?}", rings.events());
+        };
+        let completion = |epoch: u32| FuncDbrRecoveryCompletedRequest {
+            epoch: epoch.into(),
+            ..Default::default()
+        };
+        let epoch = data >> AsyncEvent::DOORBELL_DROP_EPOCH_SHIFT;
+        bench.call(completion(epoch));
+        assert_eq!(bench.card.counters().doorbells_dropped, 2);
+        bench.refused(completion(epoch + 1), ViolationKind::Command, "epoch");
+    });
 }

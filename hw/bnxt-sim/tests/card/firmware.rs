@@ -6,7 +6,7 @@ use bnxt_hsi::wqe::page_entry::{LAST, NEXT_TO_LAST, VALID};
 use bnxt_sim::{Channel, Chip, ViolationKind as Kind};
 use zerocopy::IntoBytes;
 
-use crate::bench::{Bench, INITIALIZER, on_both_chips};
+use crate::bench::{Bench, on_both_chips};
 
 #[test]
 fn a_command_is_answered_only_in_a_step_and_its_valid_byte_comes_last() {
@@ -98,7 +98,7 @@ fn one_context_without_its_initialiser_is_found() {
     on_both_chips(|mut bench| {
         bench.register();
         // The sixth word of the tenth QP.
-        bench.contexts.store_u8(9 * 256 + 20, !INITIALIZER);
+        bench.contexts.store_u8(9 * 256 + 20, 0);
         let (kind, words) = (
             Kind::BackingStore,
             "QP context table lacks its initialiser at 2324",

@@ -7,4 +7,6 @@ mod firmware;
 mod options;
 mod pci;
 mod random;
+mod recovery;
 mod server;
+mod sriov;

@@ -48,6 +48,11 @@ fn a_bad_option_is_named_with_what_is_expected() {
         ("mac=02:00:00:00:00:+1", "unicast"),
         ("socket=b", "only one"),
         ("every=inf", "seconds"),
+        ("function=both", "pf or vf"),
+        ("vfs=5", "0 to 4"),
+        ("function=vf,vfs=1", "none of its own"),
+        ("vlan=7", "need function=vf"),
+        ("recovery=none", "flr or driver"),
     ] {
         let error = format!("sim:wire=a,{option}")
             .parse::<Options>()

@@ -3,20 +3,20 @@
 use bnxt_hsi::doorbell;
 use bnxt_hsi::rcfw::{
     DeinitializeFw, FuncAttributes, InitializeFw, MAX_READ_DEPTH, ModifyRoceCc, QueryRoceCc,
-    QueryVersion, RoceCc, SLOT_SIZE, TlvHeader, VersionReply,
+    QueryRoceStatsExt, QueryVersion, RoceCc, SLOT_SIZE, TlvHeader, VersionReply, status,
 };
 use bnxt_hsi::regs::Chip;
 use bnxt_hsi::wqe::{STATIC_MAX_SGES, VARIABLE_MAX_SGES};
 use zerocopy::transmute;
 
-use super::{Outcome, Refusal, answer_after, done, require};
+use super::{Outcome, Refusal, answer, answer_after, done, require};
 use crate::host::{ContextLimits, Host};
 use crate::profile;
+use crate::rdma::path::ECN_MASK;
 use crate::rdma::{Engine, has_msn_table};
 use crate::violation::ViolationKind;
 
 const FIRMWARE_VERSION: [u8; 4] = [229, 0, 1, 0];
-const ECN_MASK: u8 = 0b11;
 
 pub(super) fn query_version(_: &QueryVersion) -> Outcome {
     Ok(transmute!(VersionReply {
@@ -26,9 +26,22 @@ pub(super) fn query_version(_: &QueryVersion) -> Outcome {
 }
 
 pub(super) fn limits(host: &Host) -> Result<ContextLimits, Refusal> {
-    host.context_limits.ok_or_else(|| {
-        Refusal::out_of_order("it comes before the backing store is complete".into())
-    })
+    match host.parent {
+        Some(parent) if !parent.has_roce => Err(Refusal::blameless(status::FAIL)),
+        _ => host.context_limits.ok_or_else(|| {
+            Refusal::out_of_order("it comes before the backing store is complete".into())
+        }),
+    }
+}
+
+/// `QUERY_FUNC` offers them on a P5's virtual function too, where Linux knows not to use them.
+pub(super) fn check_extended_stats(host: &Host) -> Result<(), Refusal> {
+    if host.role.is_virtual() && host.chip == Chip::P5 {
+        return Err(Refusal::unprivileged(
+            "this chip's virtual functions have no extended statistics",
+        ));
+    }
+    Ok(())
 }
 
 /// Whether `REGISTER_MR` can allocate its own key.
@@ -56,10 +69,11 @@ pub(super) fn attributes(host: &Host) -> Result<FuncAttributes, Refusal> {
         max_srq_wr: u32::from(profile::MAX_QUEUE_ENTRIES).into(),
         max_pkeys: 1.into(),
         max_inline_data: ((STATIC_MAX_SGES * SLOT_SIZE) as u32).into(),
-        l2_db_space_size: (profile::first_doorbell_page(host.chip) / doorbell::PAGE_SIZE - 1) as u8,
+        l2_db_space_size: (host.role.first_doorbell_page(host.chip) / doorbell::PAGE_SIZE - 1)
+            as u8,
         max_srq: u16::try_from(limits.srqs).unwrap_or(u16::MAX).into(),
-        max_gid: profile::MAX_GIDS.into(),
-        max_dpi: profile::MAX_DOORBELL_PAGES.into(),
+        max_gid: host.role.share(profile::MAX_GIDS).into(),
+        max_dpi: host.role.share(profile::MAX_DOORBELL_PAGES).into(),
         ..FuncAttributes::default()
     };
     if host.chip == Chip::P7 {
@@ -100,6 +114,13 @@ impl Engine {
             "doorbell pages other than 4 KiB are not modelled"
         );
         self.shared.statistics.context = context;
+        self.vf_quota = ContextLimits {
+            qps: command.max_qp_per_vf.get(),
+            srqs: command.max_srq_per_vf.get(),
+            cqs: command.max_cq_per_vf.get(),
+            mrs: command.max_mrw_per_vf.get(),
+            ahs: 0,
+        };
         self.is_initialized = true;
         done(0u32)
     }
@@ -124,8 +145,29 @@ impl Engine {
         done(0u32)
     }
 
+    pub(super) fn query_extended_stats(
+        &self,
+        host: &mut Host,
+        query: QueryRoceStatsExt,
+    ) -> Outcome {
+        check_extended_stats(host)?;
+        require!(
+            (query.function_id.get() & QueryRoceStatsExt::VF_VALID != 0) == host.role.is_virtual(),
+            "{:#x} names another kind of function",
+            query.function_id
+        );
+        answer(host, query, self.shared.statistics.extended_stats())
+    }
+
     /// The wires never mark congestion, so only the ECN bits have an effect.
-    pub(super) fn modify_congestion_control(&mut self, command: &ModifyRoceCc) -> Outcome {
+    pub(super) fn modify_congestion_control(
+        &mut self,
+        host: &Host,
+        command: &ModifyRoceCc,
+    ) -> Outcome {
+        if host.role.is_virtual() {
+            return Err(Refusal::unprivileged("it is only for physical functions"));
+        }
         let framed = ModifyRoceCc::framed();
         require!(
             (command.tlv, command.gen1_tlv) == (framed.tlv, framed.gen1_tlv),

@@ -56,6 +56,13 @@ impl Refusal {
         }
     }
 
+    fn unprivileged(problem: &str) -> Self {
+        Self {
+            status: status::INVALID_COMMAND,
+            violation: Some((ViolationKind::Privilege, problem.to_owned())),
+        }
+    }
+
     fn in_use(problem: String) -> Self {
         Self {
             status: status::FAIL,
@@ -100,7 +107,7 @@ impl Engine {
                 Some((name, fields)) => (name.to_owned(), fields),
                 None => (format!("{:#04x}", frame.header.opcode), Vec::new()),
             };
-            let outcome = match host.admit_command(&name) {
+            let outcome = match host.admit_command(log::Channel::Rcfw, &name) {
                 Admission::Wait => break,
                 Admission::Fail => Err(Refusal::blameless(status::FAIL)),
                 Admission::Run => self.execute(host, &frame, &slots),
@@ -148,18 +155,14 @@ impl Engine {
                 "it comes before INITIALIZE_FW".into(),
             )),
             opcode::DEINITIALIZE_FW => self.deinitialize(host, &parse(slots)?),
-            opcode::MODIFY_ROCE_CC => self.modify_congestion_control(&parse(slots)?),
+            opcode::MODIFY_ROCE_CC => self.modify_congestion_control(host, &parse(slots)?),
             opcode::QUERY_ROCE_CC => self.query_congestion_control(host, parse(slots)?),
             opcode::QUERY_ROCE_STATS => answer(
                 host,
                 parse::<rcfw::QueryRoceStats>(slots)?,
                 self.shared.statistics.roce_stats(),
             ),
-            opcode::QUERY_ROCE_STATS_EXT => answer(
-                host,
-                parse::<rcfw::QueryRoceStatsExt>(slots)?,
-                self.shared.statistics.extended_stats(),
-            ),
+            opcode::QUERY_ROCE_STATS_EXT => self.query_extended_stats(host, parse(slots)?),
             opcode::ADD_GID => self.add_gid(host, &parse(slots)?),
             opcode::MODIFY_GID => self.modify_gid(host, &parse(slots)?),
             opcode::DELETE_GID => self.delete_gid(&parse(slots)?),

@@ -14,7 +14,7 @@ use super::paths::checked_path;
 use super::{Outcome, Refusal, done, require};
 use crate::host::Host;
 use crate::rdma::failure::Cause;
-use crate::rdma::path::Route;
+use crate::rdma::path::{PRIORITY_SHIFT, Route};
 use crate::rdma::qp::{Connection, Identity, Qp, Service};
 use crate::rdma::receive_queue::Source;
 use crate::rdma::{Engine, Shared};
@@ -130,7 +130,8 @@ fn updated(mut attributes: QpAttributes, command: &ModifyQp) -> Result<QpAttribu
         SGID_INDEX: sgid_index, HOP_LIMIT: hop_limit, TRAFFIC_CLASS: traffic_class,
         DEST_MAC: dest_mac, TIMEOUT: timeout, RETRY_CNT: retry_cnt, RNR_RETRY: rnr_retry,
         RQ_PSN: rq_psn, MAX_RD_ATOMIC: max_rd_atomic, MIN_RNR_TIMER: min_rnr_timer, SQ_PSN: sq_psn,
-        MAX_DEST_RD_ATOMIC: max_dest_rd_atomic, DEST_QP_ID: dest_qp_id
+        MAX_DEST_RD_ATOMIC: max_dest_rd_atomic, DEST_QP_ID: dest_qp_id, VLAN_ID: vlan,
+        TOS_DSCP: tos
     );
     if mask & PATH_MTU != 0 {
         attributes.path_mtu_dest_vlan_id =
@@ -195,7 +196,12 @@ fn retune(
     let next_psn = drained
         .ok_or(Refusal::blameless(status::INVALID_COMMAND))?
         .next_psn();
-    connection.path = checked_path(shared, route(&qp.identity, attributes), command.network())?;
+    connection.path = checked_path(
+        host,
+        shared,
+        route(&qp.identity, attributes),
+        command.network(),
+    )?;
     start_sending(host, qp, attributes, next_psn)
 }
 
@@ -205,6 +211,7 @@ fn route(owner: &Identity, attributes: &QpAttributes) -> Route {
         destination: attributes.dgid.into(),
         destination_mac: attributes.dest_mac,
         traffic_class: attributes.traffic_class,
+        priority: (attributes.vlan.get() >> PRIORITY_SHIFT) as u8,
         hop_limit: attributes.hop_limit,
         flow_label: attributes.flow_label.get() & CreateAh::FLOW_LABEL_MASK,
         entropy: owner
@@ -247,7 +254,7 @@ fn open(
             "the IRRQ",
         )?,
     });
-    let path = checked_path(shared, route(owner, attributes), network)?;
+    let path = checked_path(host, shared, route(owner, attributes), network)?;
     Ok(Service::Connected(Box::new(Connection {
         path,
         mtu,

@@ -8,14 +8,14 @@ use super::function::limits;
 use super::{Outcome, Refusal, done, require};
 use crate::host::Host;
 use crate::profile;
-use crate::rdma::path::{AddressHandle, Gid, Path, Route};
+use crate::rdma::path::{AddressHandle, Gid, Path, Route, priority_of};
 use crate::rdma::qp::Service;
 use crate::rdma::{Engine, Shared};
 
 impl Engine {
     pub(super) fn add_gid(&mut self, host: &Host, command: &AddGid) -> Outcome {
         let gid = checked_gid(host, &command.entry)?;
-        if self.shared.gids.count() >= profile::MAX_GIDS as usize {
+        if self.shared.gids.count() >= host.role.share(profile::MAX_GIDS) as usize {
             return Err(Refusal::FULL);
         }
         done(self.shared.gids.insert(gid))
@@ -60,11 +60,12 @@ impl Engine {
             destination: command.dgid.into(),
             destination_mac: command.dest_mac,
             traffic_class: command.traffic_class,
+            priority: priority_of(host, command.traffic_class),
             hop_limit: command.hop_limit,
             flow_label: command.dest_vlan_id_flow_label.get() & CreateAh::FLOW_LABEL_MASK,
             entropy: 0,
         };
-        let path = checked_path(&self.shared, route, command.network)?;
+        let path = checked_path(host, &self.shared, route, command.network)?;
         if self.shared.ahs.count() >= limits(host)?.ahs as usize {
             return Err(Refusal::FULL);
         }
@@ -85,7 +86,7 @@ impl Engine {
 }
 
 fn checked_gid(host: &Host, entry: &GidEntry) -> Result<Gid, Refusal> {
-    let gid = Gid::new(entry);
+    let gid = Gid::new(host, entry);
     let mut reversed = gid.address.octets();
     reversed.reverse();
     require!(
@@ -101,7 +102,12 @@ fn checked_gid(host: &Host, entry: &GidEntry) -> Result<Gid, Refusal> {
     Ok(gid)
 }
 
-pub(super) fn checked_path(shared: &Shared, mut route: Route, kind: u8) -> Result<Path, Refusal> {
+pub(super) fn checked_path(
+    host: &Host,
+    shared: &Shared,
+    mut route: Route,
+    kind: u8,
+) -> Result<Path, Refusal> {
     let source = shared
         .gids
         .get(route.gid_index.into())
@@ -119,6 +125,6 @@ pub(super) fn checked_path(shared: &Shared, mut route: Route, kind: u8) -> Resul
         source.address,
         route.destination
     );
-    route.traffic_class |= shared.ecn;
+    route.traffic_class |= host.parent.map_or(shared.ecn, |pf| pf.ecn);
     Ok(Path::new(route, source))
 }

@@ -6,7 +6,7 @@ use bnxt_hsi::wqe::{
     HEADER_SLOTS, SLOT_SIZE, STATIC_MAX_SGES, VARIABLE_MAX_SGES, VARIABLE_SLOT_ALIGN,
 };
 
-use super::function::limits;
+use super::function::{check_extended_stats, limits};
 use super::queues::{FEWEST_ENTRIES, checked_dpi, ring_pages};
 use super::{Outcome, Refusal, answer, done, require};
 use crate::host::Host;
@@ -28,6 +28,9 @@ impl Engine {
             return Err(Refusal::NOT_IMPLEMENTED);
         }
         let has = |flag| command.qp_flags.get() & flag != 0;
+        if has(qp_flags::EXT_STATS) {
+            check_extended_stats(host)?;
+        }
         let identity = Identity {
             number: GSI_QPN,
             handle: command.handle.get(),

@@ -147,7 +147,7 @@ impl Engine {
 }
 
 pub(super) fn checked_dpi(host: &Host, dpi: u32) -> Result<u32, Refusal> {
-    let pages = (profile::DOORBELL_BAR_SIZE - profile::first_doorbell_page(host.chip))
+    let pages = (profile::DOORBELL_BAR_SIZE - host.role.first_doorbell_page(host.chip))
         / doorbell::PAGE_SIZE;
     require!(
         (dpi as usize) < pages,

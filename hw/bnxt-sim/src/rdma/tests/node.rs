@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, IntoBytes, transmute};
 use crate::host::{ContextLimits, Host, NotificationQueue, PageList, Ring, StatContext, Writer};
 use crate::rdma::position::Position;
 use crate::rdma::{Engine, has_msn_table};
+use crate::role::Role;
 use crate::violation::ViolationKind;
 use crate::wire::{self, Medium, Port};
 
@@ -26,6 +27,7 @@ pub const PAGING: Paging = Paging {
     level: 0,
     page_shift: 16,
 };
+const ROLE: Role = Role::Physical { vfs: 0 };
 const PAGE: u64 = 1 << PAGING.page_shift;
 const FIRST_IOVA: u64 = 1 << 30;
 const CMDQ_DEPTH: u16 = 16;
@@ -88,7 +90,7 @@ impl Node {
     /// A node whose firmware channel works, before `INITIALIZE_FW`.
     pub fn new(chip: Chip, number: u8, medium: Medium) -> Self {
         let mac = [2, 1, 0, 0, 0, number];
-        let mut host = Host::new(chip, mac, 9000);
+        let mut host = Host::new(chip, ROLE, mac, 9000);
         host.memory.map(
             FIRST_IOVA,
             Arc::new(Mapping::anonymous(64 * PAGE as usize).unwrap()),
@@ -117,7 +119,7 @@ impl Node {
                 position: Position::default(),
             }
         });
-        let (mut engine, cmdq) = (Engine::new(), FIRST_IOVA + 2 * PAGE);
+        let (mut engine, cmdq) = (Engine::new(ROLE), FIRST_IOVA + 2 * PAGE);
         let words: [u32; 4] = transmute!(CmdqInit::contiguous(cmdq, CMDQ_DEPTH, creq.id as u16));
         for (index, word) in words.into_iter().enumerate() {
             engine.write_register(&mut host, mailbox::INIT + 4 * index, word);

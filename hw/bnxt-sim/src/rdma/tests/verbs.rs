@@ -7,7 +7,7 @@ use bnxt_hsi::rcfw::*;
 use bnxt_hsi::wqe::{self, Sge, kind};
 use zerocopy::IntoBytes;
 
-use super::node::{CHIPS, CQ_SIZE, Node, PAGING, settle, single};
+use super::node::{CHIPS, CQ_SIZE, Node, PAGING, pair, settle, single};
 use super::queue_pair::{FIRST_PSN, QueuePair, request, sge};
 use crate::ViolationKind;
 use crate::rdma::position::Position;
@@ -207,4 +207,25 @@ fn an_applications_overrun_fails_only_the_qps_of_its_cq() {
     assert_eq!(flooded.state(&mut node), qp_state::ERR);
     send_empty(&mut node, &mut bystander);
     assert_eq!(node.outcomes(), DELIVERED);
+}
+
+#[test]
+fn an_atomic_fails_unless_the_card_may_issue_pcie_atomics() {
+    for (does_atomics, status) in [(true, 0), (false, request_status::REMOTE_INVALID_REQUEST)] {
+        let [mut a, mut b] = pair(CHIPS[0]);
+        b.host.does_atomics = does_atomics;
+        let [mut from, _] = QueuePair::connected(&mut a, &mut b, None);
+        let (word, result) = (b.page(), a.page());
+        let key = b.register(word, 8, mr_access::LOCAL_WRITE | mr_access::REMOTE_ATOMIC);
+        let header = wqe::Atomic {
+            wqe_type: kind::FETCH_AND_ADD,
+            flags: wqe::flags::SIGNAL,
+            rkey: key.into(),
+            remote_address: word.into(),
+            ..Default::default()
+        };
+        from.post(&mut a, header, sge(result, 8).as_bytes(), Some(8));
+        settle(&mut [&mut a, &mut b]);
+        assert_eq!(a.outcomes()[0], (REQUEST, status));
+    }
 }
