@@ -1,7 +1,6 @@
 //! Starts the parts of a NIC on an open device: IPoIB's and verbs' control planes, and the ports.
 
-use bnxt_driver::Event;
-use bnxt_fabric::{Adapter, Client, Services, Session};
+use bnxt_fabric::{Adapter, Session};
 
 use crate::cache::CoreMonitor;
 use crate::pools::PoolsMemory;
@@ -27,7 +26,6 @@ pub(crate) fn start(
         data_paths = idle.into_iter();
     }
     session.attach(verbs::Agent::new(settings));
-    session.attach(SharedQueueWatch);
 
     let dma = control.with_services(|services| services.device.dma().clone())?;
     let port = |index| {
@@ -46,23 +44,4 @@ pub(crate) fn start(
         .collect::<Result<_>>()?;
     session.start()?;
     Ok((session, ports))
-}
-
-/// Gives the device up when a queue fails that all of a core's QPs or connections share.
-struct SharedQueueWatch;
-
-impl Client for SharedQueueWatch {
-    fn on_device_event(&mut self, services: &mut Services, event: &Event) {
-        match event {
-            Event::CqFailed { cq, fault } => services.lose_device(format!(
-                "completion queue {} has failed: {fault}. Open the device again",
-                cq.0
-            )),
-            Event::SrqFailed(srq) => services.lose_device(format!(
-                "shared receive queue {} has failed. Open the device again",
-                srq.0
-            )),
-            _ => {}
-        }
-    }
 }

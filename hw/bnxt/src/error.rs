@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use crate::queues::RingError;
+
 /// Why a device no longer works. Nothing but closing it and opening it again helps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -30,6 +32,12 @@ pub enum Failure {
     /// Firmware kept an object that it was told to destroy.
     #[error("firmware would not destroy an object that was half set up")]
     Inconsistent,
+    /// Firmware left a QP running that it was told to stop.
+    #[error("firmware would not stop a QP")]
+    Unstoppable,
+    /// A CQ or an SRQ that a core depends on failed, and no other could be made.
+    #[error("a core's completion queue or shared receive queue failed, and could not be replaced")]
+    Irreplaceable,
     /// The RDMA engine reported an error that belongs to no one queue.
     #[error("the RDMA engine failed: {0}")]
     Engine(&'static str),
@@ -48,9 +56,12 @@ pub enum Error {
     /// DMA memory could not be had.
     #[error(transparent)]
     Memory(#[from] bnxt_dma::Error),
-    /// A ring could not be made.
-    #[error(transparent)]
-    Ring(#[from] crate::queues::RingError),
+    /// A queue's size is outside what its ring can hold.
+    #[error("{step}: {reason}. Ask for a size in that range")]
+    Ring {
+        step: &'static str,
+        reason: RingError,
+    },
     /// A value is more than the device can do.
     #[error("{step}: {field} is {value}, above the limit of {limit}. Ask for {limit} or less")]
     TooLarge {
@@ -135,6 +146,22 @@ impl Error {
     /// Whether the memory given to a `create_*` or `register_*` that failed so can be reused.
     pub fn frees_memory(&self) -> bool {
         !matches!(self, Self::Runaway { .. })
+    }
+
+    /// Calls `release` to free that memory, if it can be reused.
+    pub(crate) fn releasing(self, release: impl FnOnce()) -> Self {
+        if self.frees_memory() {
+            release();
+        }
+        self
+    }
+
+    /// Names the step at which a ring could not be made.
+    pub(crate) fn ring(step: &'static str) -> impl Fn(RingError) -> Self {
+        move |reason| match reason {
+            RingError::Memory(error) => Self::Memory(error),
+            RingError::Size { .. } => Self::Ring { step, reason },
+        }
     }
 }
 

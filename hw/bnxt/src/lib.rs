@@ -1,7 +1,13 @@
 //! The driver for Broadcom's P5 and P7 RoCE cards.
 //!
-//! [`Device`] is the control half: it owns the PCI function, talks to firmware, and blocks while
-//! it does. [`queues`] is the data half, which only touches rings and doorbells.
+//! | Type | Is |
+//! |---|---|
+//! | [`Device`] | An open card. It owns the PCI function and talks to firmware, so its calls block |
+//! | [`qp::Qp`], [`qp::Cq`], [`qp::Srq`] | Queues as verbs knows them. Posting and polling need no `Device` |
+//! | [`queues`] | The rings, WQEs, CQEs and doorbells under those |
+//! | [`DatagramPort`] | A UD QP that copies, for QP1 and other control traffic |
+//! | [`Event`] | What the card reports unasked |
+//! | [`Probe`] | A trial of a card from reset to loopback |
 //!
 //! Internal to bnxt-pmd: this interface may change in any release.
 
@@ -17,6 +23,7 @@ mod firmware;
 mod journal;
 mod objects;
 mod port;
+pub mod qp;
 pub mod queues;
 mod ring;
 
@@ -24,9 +31,10 @@ pub use bnxt_hsi::regs::Chip;
 pub use bnxt_vfio::EventFd;
 pub use clock::{Clock, SystemClock};
 pub use config::Config;
-pub use datagram::{Datagram, DatagramPort, PortFailure};
+pub use datagram::{Datagram, DatagramPort};
 pub use device::{
-    Arm, Arming, CompletionChannel, Device, DoorbellPage, Info, Limits, Probe, path_mtu,
+    Arm, Arming, CompletionChannel, Device, DoorbellPage, Info, Limits, Probe, QpChange, QpState,
+    QpStatus, Transition, path_mtu,
 };
 pub use error::{Error, Failure};
 pub use event::{CqFault, Event, Link, QpFault};

@@ -192,7 +192,14 @@ pub enum QpKind {
     Gsi,
 }
 
-/// A QP to create.
+impl QpKind {
+    /// Whether it is UD or QP1.
+    pub fn is_datagram(self) -> bool {
+        !matches!(self, Self::Connected { .. })
+    }
+}
+
+/// A QP as firmware is told of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QpSpec {
     /// Its service.
@@ -213,6 +220,8 @@ pub struct QpSpec {
     pub receive: Receive,
     /// The most bytes that a send carries inline.
     pub inline: u32,
+    /// Whether requests may name any of the device's memory by its bus address.
+    pub reserved_lkey: bool,
 }
 
 /// What an RC QP needs to receive.

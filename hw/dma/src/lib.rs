@@ -21,8 +21,6 @@ mod pinned;
 mod pool;
 #[allow(unsafe_code)]
 mod racy;
-#[allow(unsafe_code)]
-mod shelf;
 mod space;
 mod supply;
 #[allow(unsafe_code)]
@@ -34,7 +32,6 @@ pub use host_pages::HostPages;
 pub use mapping::{Iommu, Mapping, NoDevice};
 pub use pinned::{DeviceAccess, Pinned};
 pub use pool::{Packet, Pool, PoolMemory};
-pub use shelf::{EmptyShelf, Shelf, Slot};
 pub use space::{Backing, DmaSpace, SpaceId};
 pub use supply::HugepageSupply;
 pub use window::{Span, Window};

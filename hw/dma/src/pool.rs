@@ -231,8 +231,8 @@ impl fmt::Debug for Pool {
 
 /// A window onto one buffer, which goes back to its pool on drop.
 ///
-/// Whoever gives [`iova`](Self::iova) to a device must keep the packet on a
-/// [`Shelf`](crate::Shelf), untouched, until the device is done with it.
+/// Whoever gives [`iova`](Self::iova) to a device must keep the packet untouched until the
+/// device is done with it, as a QP's queues do.
 pub struct Packet(NonNull<Meta>);
 
 impl Packet {
@@ -372,7 +372,7 @@ impl Deref for Packet {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the window is inside a mapped buffer that this packet alone owns; the device
-        // uses a buffer only while its packet is shelved.
+        // uses a buffer only while a queue holds its packet.
         unsafe { slice::from_raw_parts(self.meta().data, self.meta().len) }
     }
 }

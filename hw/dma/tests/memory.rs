@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bnxt_dma::{Backing, DmaSpace, EmptyShelf, NoDevice, PAGE_SIZE, Pool, PoolMemory};
+use bnxt_dma::{Backing, DmaSpace, NoDevice, PAGE_SIZE, Pool, PoolMemory};
 
 const MIB: usize = 1 << 20;
 
@@ -102,15 +102,4 @@ fn a_packet_may_outlive_its_pool_and_space() {
     let mut packet = pool(2).alloc().unwrap();
     assert!(packet.append(b"still here"));
     assert_eq!(&packet[..], b"still here");
-}
-
-#[test]
-fn a_dropped_shelf_keeps_its_packets_out_of_the_pool() {
-    let pool = pool(2);
-    let mut shelf = EmptyShelf::<()>::new(2).into_shelf();
-    shelf.slot(0).put(pool.alloc());
-    shelf.slot(1).put(pool.alloc());
-    assert!(shelf.slot(3).take().is_some(), "numbers wrap");
-    drop(shelf);
-    assert_eq!(pool.free(), 1);
 }

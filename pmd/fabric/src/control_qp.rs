@@ -1,10 +1,9 @@
 //! A QP of the control thread, without which the device cannot be used.
 
 use bnxt_diag::Hub;
-use bnxt_driver::queues::WqeMode;
 use bnxt_driver::{DatagramPort, Device, PdId, QpKind};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, record};
 
 /// What such a QP is for.
 pub struct Role {
@@ -24,9 +23,7 @@ pub struct Role {
 pub struct ControlQp {
     /// Its queues.
     pub port: DatagramPort,
-    pub(crate) role: Role,
-    pub(crate) mtu: u16,
-    pub(crate) wqe_mode: WqeMode,
+    role: Role,
     /// Once its failure has been recorded.
     error: Option<Error>,
 }
@@ -37,8 +34,6 @@ impl ControlQp {
         Ok(Self {
             port: DatagramPort::open(device, pd, role.kind, role.depth, role.max_payload)?,
             role,
-            mtu: device.info().path_mtu,
-            wqe_mode: device.format().wqe_mode,
             error: None,
         })
     }
@@ -49,18 +44,15 @@ impl ControlQp {
         if self.error.is_none()
             && let Some(failure) = self.port.failure()
         {
-            let record = self.record(&failure);
-            let (
-                Role {
-                    name, consequence, ..
-                },
-                status,
-            ) = (&self.role, record.status.name());
+            let Role {
+                name, consequence, ..
+            } = self.role;
+            let status = record::status(failure.evidence.status).name();
             let message = format!(
                 "{name} has failed with {status} ({failure}), so {consequence}. \
                  Reopen the device, and see `pmd-ctl dump qp-errors`"
             );
-            hub.record_qp(record);
+            record::dump(hub, &failure, None);
             self.error = Some(Error::new(ErrorKind::DeviceLost, message));
         }
         self.error.clone().map_or(Ok(()), Err)

@@ -74,13 +74,11 @@ impl From<bnxt_dma::Error> for Error {
 impl From<bnxt_driver::Error> for Error {
     fn from(error: bnxt_driver::Error) -> Self {
         use bnxt_driver::Error as Driver;
-        use bnxt_driver::queues::RingError;
         let kind = match error {
-            Driver::Pci { .. } | Driver::Memory(_) | Driver::Ring(RingError::Memory(_)) => {
-                ErrorKind::Host
+            Driver::Pci { .. } | Driver::Memory(_) => ErrorKind::Host,
+            Driver::Ring { .. } | Driver::TooLarge { .. } | Driver::TooSmall { .. } => {
+                ErrorKind::InvalidInput
             }
-            Driver::Ring(_) => ErrorKind::InvalidInput,
-            Driver::TooLarge { .. } | Driver::TooSmall { .. } => ErrorKind::InvalidInput,
             Driver::Exhausted { .. } => ErrorKind::Exhausted,
             Driver::Unsupported { .. } | Driver::Refused { .. } => ErrorKind::Device,
             Driver::Timeout { .. } | Driver::Failed { .. } | Driver::Runaway { .. } => {

@@ -32,7 +32,6 @@ pub mod record;
 mod services;
 mod session;
 mod settings;
-pub mod status;
 mod warnings;
 
 pub use adapter::Adapter;

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use bnxt_diag::{Class, CompletionStatus, Hub};
-use bnxt_driver::queues::WqeMode;
-use bnxt_driver::{CqId, Device, Event, PdId, ReceiveSettings, SendSettings, SrqId};
+use bnxt_diag::{CompletionStatus, Hub};
+use bnxt_driver::qp::{Cause, Vacant};
+use bnxt_driver::{CqId, Device, DoorbellPage, Event, Failure, PdId, Qpn, SrqId};
+use bnxt_fabric::{RcSettings, record};
 
-use super::QueueHandle;
-use super::mailbox::{Mailbox, Order, Report};
-use super::places::Places;
-use super::qp::IdleQp;
-use super::record::Profile;
+use super::handles::Handles;
+use super::mailbox::{Mailbox, Order, Replacement, Report};
+use super::{PollerSizes, Qp, QueueHandle};
 use crate::{Error, ErrorKind, Result};
 
 /// A QP that has been destroyed.
@@ -22,248 +21,218 @@ pub(crate) struct Ended {
 }
 
 #[derive(Debug)]
-pub(super) struct SharedQueue {
-    pub id: SrqId,
-    /// Whether only its memory is left, with the core.
-    pub destroyed: bool,
+pub(super) struct QpEntry {
+    pub qpn: Qpn,
+    pub srq: Option<QueueHandle>,
+    pub is_stopped: bool,
 }
 
-/// The control side of a poller. Its calls may block on firmware.
+#[derive(Debug)]
+pub(super) struct SrqEntry {
+    /// None once the core has been told to hand it back.
+    pub id: Option<SrqId>,
+    pub depth: u32,
+}
+
+/// The control path of a poller. Its calls may block on firmware.
 #[derive(Debug)]
 pub(crate) struct PollerControl {
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) hub: Arc<Hub>,
     pub(super) core: usize,
     pub(super) pd: PdId,
+    pub(super) page: DoorbellPage,
+    pub(super) sizes: PollerSizes,
+    /// The CQ of new QPs.
     pub(super) cq: CqId,
-    pub(super) doorbell_page: u32,
-    pub(super) wqe_mode: WqeMode,
-    pub(super) qps: Places<Profile>,
-    pub(super) srqs: Places<SharedQueue>,
-    pub(super) shut: bool,
-    /// Whether firmware would neither stop nor destroy some QP, which may thus go on using an SRQ.
-    pub(super) has_stray_qp: bool,
+    pub(super) qps: Handles<QpEntry>,
+    pub(super) srqs: Handles<SrqEntry>,
+    /// Whether the core has yet to hand a failed CQ back.
+    pub(super) is_replacing: bool,
+    pub(super) is_shut: bool,
 }
 
 impl PollerControl {
-    /// Lets an RC QP receive from its peer.
-    pub(crate) fn start_receiving(
+    /// Connects a new RC QP. The core may send as soon as this returns.
+    pub(crate) fn connect_qp(
         &mut self,
         device: &mut Device,
         qp: QueueHandle,
-        settings: &ReceiveSettings,
+        settings: &RcSettings,
     ) -> Result<()> {
-        let profile = self.qp_in_state(qp, "init")?;
-        device.start_receiving(profile.qpn, settings)?;
-        profile.peer = Some((settings.route.destination, settings.peer_qpn));
-        (profile.mtu, profile.state) = (settings.mtu, "rtr");
+        let Some(entry) = self.qps.get_mut(qp).filter(|entry| !entry.is_stopped) else {
+            let message = "connecting a QP: it is closed. Create another";
+            return Err(Error::new(ErrorKind::Connection, message));
+        };
+        let transition = device.connect_qp(entry.qpn, &settings.receive, &settings.send)?;
+        self.mailbox.order(Order::Connect(qp, transition));
         Ok(())
-    }
-
-    /// Lets an RC QP that can receive send too. The core may do so as soon as this returns.
-    pub(crate) fn start_sending(
-        &mut self,
-        device: &mut Device,
-        qp: QueueHandle,
-        settings: &SendSettings,
-    ) -> Result<()> {
-        let profile = self.qp_in_state(qp, "rtr")?;
-        device.start_sending(profile.qpn, settings)?;
-        profile.state = "rts";
-        let (psn, mtu) = (settings.psn, profile.mtu.into());
-        self.mailbox.order(Order::Connect { qp, psn, mtu });
-        Ok(())
-    }
-
-    fn qp_in_state(&mut self, qp: QueueHandle, state: &str) -> Result<&mut Profile> {
-        match self
-            .qps
-            .get_mut(qp)
-            .filter(|profile| profile.stopped.is_none())
-        {
-            Some(profile) if profile.state == state => Ok(profile),
-            Some(Profile {
-                qpn, state: actual, ..
-            }) => Err(Error::invalid(format!(
-                "connecting QP {}: it is in the state {actual}, not {state}. Only a new RC QP can be connected",
-                qpn.0
-            ))),
-            None => Err(Error::new(
-                ErrorKind::Connection,
-                "connecting a QP: it is closed. Create another",
-            )),
-        }
     }
 
     /// Makes the core's next poll call [`Sink::woken`](super::Sink::woken).
     pub(crate) fn wake(&self) {
-        self.mailbox.ask_attention();
+        self.mailbox.wake();
     }
 
     /// Closes a QP, if it is not closing already. Its outstanding work is flushed.
     pub(crate) fn close_qp(&mut self, device: &mut Device, qp: QueueHandle) {
-        self.stop(device, qp, CompletionStatus::Success);
+        self.stop(device, qp, None);
     }
 
-    /// Returns whether the card confirmed the stop, now or before.
-    fn stop(&mut self, device: &mut Device, qp: QueueHandle, cause: CompletionStatus) -> bool {
-        let Some(profile) = self.qps.get_mut(qp) else {
-            return true;
+    fn stop(&mut self, device: &mut Device, qp: QueueHandle, cause: Option<Cause>) {
+        let Some(entry) = self.qps.get_mut(qp).filter(|entry| !entry.is_stopped) else {
+            return;
         };
-        *profile.stopped.get_or_insert_with(|| {
-            let outcome = device.stop_qp(profile.qpn);
-            if let Err(error) = &outcome {
-                tracing::warn!(
-                    "{error}; the buffers of QP {} stay out of use",
-                    profile.qpn.0
-                );
-            }
-            let confirmed = outcome.is_ok();
-            self.mailbox.order(Order::Stopped {
-                qp,
-                cause,
-                confirmed,
-            });
-            confirmed
-        })
+        entry.is_stopped = true;
+        let stopped = device.stop_qp(entry.qpn);
+        let is_runaway = stopped.is_err();
+        // The QP may have failed before anyone looked, and firmware then knows best why.
+        let reported = stopped.unwrap_or(device.failure().map(Cause::Device));
+        let cause = match cause {
+            None | Some(Cause::Unknown | Cause::GivenUp) => reported.or(cause),
+            known => known,
+        };
+        self.mailbox.order(Order::Stopped {
+            qp,
+            cause,
+            is_runaway,
+        });
     }
 
-    pub(super) fn live_srq(&mut self, srq: QueueHandle) -> Result<&mut SharedQueue> {
-        let queue = self.srqs.get_mut(srq).filter(|queue| !queue.destroyed);
-        queue.ok_or(Error::invalid("the SRQ is closed, or is another core's"))
+    fn stop_all(&mut self, device: &mut Device, cause: Option<Cause>) {
+        for qp in self.qps.iter().map(|(qp, _)| qp).collect::<Vec<_>>() {
+            self.stop(device, qp, cause);
+        }
     }
 
-    /// Destroys an SRQ that no QP uses. Its buffers go back to their pools, with no completions.
-    pub(crate) fn destroy_srq(&mut self, device: &mut Device, srq: QueueHandle) -> Result<()> {
+    pub(super) fn open_srq(&mut self, srq: QueueHandle) -> Result<SrqId> {
+        let id = self.srqs.get_mut(srq).and_then(|entry| entry.id);
+        id.ok_or(Error::invalid("the SRQ is closed, or is another core's"))
+    }
+
+    /// Closes an SRQ that no QP uses. Its buffers go back to their pools, with no completions.
+    pub(crate) fn close_srq(&mut self, srq: QueueHandle) -> Result<()> {
         let users = self
             .qps
             .iter()
-            .filter(|(_, profile)| profile.srq == Some(srq))
+            .filter(|(_, entry)| entry.srq == Some(srq))
             .count();
         if users > 0 {
             return Err(Error::invalid(format!(
                 "closing an SRQ: {users} QPs still use it. Close them, and poll until they report it"
             )));
         }
-        if self.has_stray_qp {
-            return Err(Error::new(
-                ErrorKind::Device,
-                "closing an SRQ: firmware would neither stop nor destroy a QP of this core, which \
-                 may still write to the SRQ's buffers. Reopen the device to get them back",
-            ));
+        self.open_srq(srq)?;
+        if let Some(entry) = self.srqs.get_mut(srq) {
+            entry.id = None;
         }
-        let queue = self.live_srq(srq)?;
-        device.destroy_srq(queue.id)?;
-        queue.destroyed = true;
-        self.mailbox.order(Order::DropSrq(srq));
+        self.mailbox.order(Order::CloseSrq(srq));
         Ok(())
     }
 
-    /// Acts on an event, if it concerns this poller. One that leaves a CQ, an SRQ or the device
-    /// unusable shuts every poller.
+    /// Acts on an event, if it concerns this poller.
     pub(crate) fn handle_event(&mut self, device: &mut Device, event: &Event) {
         match *event {
             Event::QpFailed { qpn, fault } => {
-                let found = self.qps.iter().find(|(_, profile)| profile.qpn == qpn);
+                let found = self.qps.iter().find(|(_, entry)| entry.qpn == qpn);
                 if let Some((qp, _)) = found {
-                    self.fail(
-                        device,
-                        qp,
-                        super::status::of_fault(fault),
-                        fault.to_string(),
-                    );
+                    self.stop(device, qp, Some(Cause::Qp(fault)));
                 }
             }
-            Event::CqFailed { cq, fault } => {
-                self.fail_all(device, &format!("CQ {} failed: {fault}", cq.0))
+            Event::CqFailed { cq, fault } if cq == self.cq => {
+                self.replace_queues(device, Cause::Cq(cq, fault));
             }
-            Event::SrqFailed(srq) => self.fail_all(device, &format!("SRQ {} failed", srq.0)),
-            Event::Failed(failure) => self.fail_all(device, &failure.to_string()),
+            Event::SrqFailed(srq) if self.srqs.iter().any(|(_, entry)| entry.id == Some(srq)) => {
+                self.replace_queues(device, Cause::Srq(srq));
+            }
+            Event::Failed(failure) => self.shut_for(device, Some(Cause::Device(failure))),
             _ => {}
         }
     }
 
-    fn fail(
-        &mut self,
-        device: &mut Device,
-        qp: QueueHandle,
-        status: CompletionStatus,
-        detail: String,
-    ) {
-        if let Some(profile) = self.qps.get_mut(qp) {
-            profile.fault.get_or_insert((status, detail));
+    /// Fails every QP, and gives the core a new CQ and new SRQs; or else gives the device up.
+    fn replace_queues(&mut self, device: &mut Device, cause: Cause) {
+        if self.is_shut {
+            return;
         }
-        self.stop(device, qp, status);
-    }
-
-    fn fail_all(&mut self, device: &mut Device, detail: &str) {
-        let running = self
-            .qps
-            .iter()
-            .filter(|(_, profile)| profile.stopped.is_none());
-        for qp in running.map(|(qp, _)| qp).collect::<Vec<_>>() {
-            self.fail(device, qp, CompletionStatus::FatalErr, detail.into());
+        tracing::warn!(
+            "{cause}; closing its QPs on core {}, and making another",
+            self.core
+        );
+        self.stop_all(device, Some(cause));
+        if std::mem::replace(&mut self.is_replacing, true) {
+            return device.give_up(Failure::Irreplaceable);
         }
-        self.shut(device);
+        match self.create_replacement(device) {
+            Ok(replacement) => self.mailbox.order(Order::Replace(Box::new(replacement))),
+            Err(error) => {
+                tracing::warn!("{error}");
+                device.give_up(Failure::Irreplaceable);
+            }
+        }
     }
 
     /// Stops every QP for good. The core's next poll, or its drop, flushes and frees everything;
     /// the device destroys what is left when it closes.
     pub(crate) fn shut(&mut self, device: &mut Device) {
-        if std::mem::replace(&mut self.shut, true) {
-            return;
+        self.shut_for(device, None);
+    }
+
+    /// The same, with an error for each QP, as the device is being given up.
+    pub(crate) fn give_up(&mut self, device: &mut Device) {
+        self.shut_for(device, Some(Cause::GivenUp));
+    }
+
+    fn shut_for(&mut self, device: &mut Device, cause: Option<Cause>) {
+        if !std::mem::replace(&mut self.is_shut, true) {
+            self.stop_all(device, cause);
+            let is_runaway = device.is_runaway();
+            self.mailbox.order(Order::Shut { is_runaway });
         }
-        let mut confirmed = !self.has_stray_qp;
-        for qp in self.qps.iter().map(|(qp, _)| qp).collect::<Vec<_>>() {
-            confirmed &= self.stop(device, qp, CompletionStatus::Success);
-        }
-        self.mailbox.order(Order::Shut { confirmed });
     }
 
     /// Does what the core has asked for, up to the next QP that ends. Call it until it gives `None`.
     pub(crate) fn step(&mut self, device: &mut Device) -> Option<Ended> {
         loop {
             match self.mailbox.next_report()? {
-                Report::Failed(qp) => {
-                    self.stop(device, qp, CompletionStatus::GeneralErr);
+                Report::Failed(qp) => self.stop(device, qp, Some(Cause::Unknown)),
+                Report::RetiredQp(qp) => {
+                    let ended = self.record(&qp);
+                    warn_of_leak(qp.into_inner().destroy(device));
+                    return Some(ended);
                 }
-                Report::RetiredQp(qp, remains) => {
-                    let Some((profile, status)) = self.record(qp, &remains) else {
-                        continue;
-                    };
-                    match device.destroy_qp(profile.qpn) {
-                        Ok(()) => remains.release(),
-                        Err(error) => {
-                            self.has_stray_qp |= profile.stopped != Some(true);
-                            tracing::warn!("{error}; its rings stay out of use");
-                        }
-                    }
-                    return Some(Ended { qp, status });
+                Report::RetiredSrq(srq) => {
+                    self.srqs.remove(QueueHandle(srq.get().handle()));
+                    warn_of_leak(srq.into_inner().destroy(device));
                 }
-                Report::RetiredSrq(remains) => {
-                    self.srqs.remove(remains.handle);
-                    if let Some((ring, _)) = remains.parts {
-                        ring.release();
+                Report::Replaced(old) => {
+                    let Replacement { cq, srqs } = *old;
+                    for srq in srqs.into_iter().flatten() {
+                        warn_of_leak(srq.into_inner().destroy(device));
                     }
+                    warn_of_leak(cq.destroy(device));
+                    self.is_replacing = false;
                 }
             }
         }
     }
 
     /// Takes a QP out of the table and puts it in the dump.
-    fn record(&mut self, qp: QueueHandle, remains: &IdleQp) -> Option<(Profile, CompletionStatus)> {
-        let profile = self.qps.remove(qp)?;
-        let status = profile.status(&remains.state);
-        if self
-            .hub
-            .dump_level()
-            .keeps_qp(status.class() == Class::Error)
-        {
-            let mut record = profile.record(qp, &remains.state, self.cq, self.wqe_mode);
-            record.core = Some(self.core);
-            self.hub.record_qp(record);
-        }
-        Some((profile, status))
+    fn record(&mut self, qp: &Vacant<Qp>) -> Ended {
+        let report = qp.get().report();
+        let ended = Ended {
+            qp: QueueHandle(report.info.handle),
+            status: record::status(report.evidence.status),
+        };
+        self.qps.remove(ended.qp);
+        record::dump(&self.hub, &report, Some(self.core));
+        ended
+    }
+}
+
+fn warn_of_leak(destroyed: Result<(), bnxt_driver::Error>) {
+    if let Err(error) = destroyed {
+        tracing::warn!("{error}; its rings stay out of use");
     }
 }
 
@@ -271,8 +240,8 @@ impl PollerControl {
 impl Drop for PollerControl {
     fn drop(&mut self) {
         while let Some(report) = self.mailbox.next_report() {
-            if let Report::RetiredQp(qp, remains) = report {
-                self.record(qp, &remains);
+            if let Report::RetiredQp(qp) = report {
+                self.record(&qp);
             }
         }
     }

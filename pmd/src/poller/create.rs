@@ -1,28 +1,21 @@
 //! Making a poller and its queues.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bnxt_diag::Hub;
-use bnxt_dma::EmptyShelf;
-use bnxt_driver::queues::{
-    CompletionRing, ReceiveRing, RingError, SendRing, SendShape, SharedReceiveRing,
-};
-use bnxt_driver::{Device, PdId, QpKind, QpSpec, Qpn, Receive};
+use bnxt_driver::qp::{Cq, QpConfig, ReceiveConfig};
+use bnxt_driver::{Device, DoorbellPage, PdId, QpKind, Qpn};
 
-use super::control::SharedQueue;
-use super::mailbox::{Mailbox, Order};
-use super::places::Places;
-use super::qp::{End, IdleQp, QpState};
-use super::record::Profile;
-use super::srq::IdleSrq;
-use super::{Common, IdlePoller, PollerControl, QueueHandle, Succeeded};
+use super::control::{QpEntry, SrqEntry};
+use super::handles::Handles;
+use super::mailbox::{Mailbox, Order, Replacement};
+use super::{Common, IdlePoller, PollerControl, Qp, QueueHandle, Srq};
 use crate::{Error, ErrorKind, Result};
 
 /// The bounds of a poller.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PollerSizes {
-    /// The most QPs, those that are winding down included.
+    /// The most QPs, those that are being flushed included.
     pub qps: u32,
     pub srqs: u32,
     /// The most work requests that the owner will have outstanding on all queues together.
@@ -45,6 +38,8 @@ pub(crate) struct QpPlan {
     pub send_depth: u32,
     /// The most bytes of inline data.
     pub inline: u32,
+    /// The most SGEs in a send, and in a receive of its own queue.
+    pub sges: u32,
     pub receives: ReceivePlan,
 }
 
@@ -58,192 +53,142 @@ impl PollerControl {
         sizes: PollerSizes,
     ) -> Result<(Self, IdlePoller)> {
         let page = device.alloc_doorbell_page();
-        // Each QP may add a terminal CQE.
-        let capacity = sizes.completions.saturating_add(sizes.qps);
-        let mut cq = CompletionRing::new(device.dma(), capacity).map_err(step("creating a CQ"))?;
-        let cq_id = match device.create_cq((&cq).into(), page.index()) {
-            Ok(id) => id,
-            Err(error) => return Err(unwind(error, || cq.release())),
-        };
-        cq.set_id(cq_id.0);
-
-        let mailbox = Arc::new(Mailbox::new(sizes));
-        let keeper = Self {
-            mailbox: Arc::clone(&mailbox),
-            hub: Arc::clone(hub),
-            core,
-            pd,
-            cq: cq_id,
-            doorbell_page: page.index(),
-            wqe_mode: device.format().wqe_mode,
-            qps: Places::new(sizes.qps),
-            srqs: Places::new(sizes.srqs),
-            shut: false,
-            has_stray_qp: false,
+        let cq = match create_cq(device, &page, sizes) {
+            Ok(cq) => cq,
+            Err(error) => {
+                device.free_doorbell_page(page);
+                return Err(error);
+            }
         };
         let common = Common {
             cq,
-            ringer: page.ringer(),
+            doorbell: page.writer(),
             probe: hub.core_probe(core),
-            mailbox,
+            mailbox: Arc::new(Mailbox::new(sizes)),
             space: device.dma().id(),
-            packets: 0,
-            succeeded: Succeeded::default(),
-            winding_down: VecDeque::with_capacity(sizes.qps as usize),
-            latest_due: 0,
         };
-        Ok((keeper, IdlePoller { common, sizes }))
+        let control = Self {
+            mailbox: Arc::clone(&common.mailbox),
+            hub: Arc::clone(hub),
+            core,
+            pd,
+            page,
+            sizes,
+            cq: common.cq.id(),
+            qps: Handles::new(sizes.qps),
+            srqs: Handles::new(sizes.srqs),
+            is_replacing: false,
+            is_shut: false,
+        };
+        Ok((control, IdlePoller { common, sizes }))
     }
 
     /// Makes an SRQ for `depth` receives, and hands it to the core.
     pub(crate) fn create_srq(&mut self, device: &mut Device, depth: u32) -> Result<QueueHandle> {
-        const STEP: &str = "creating an SRQ";
-        self.check_open(STEP)?;
-        let handle = self
-            .srqs
-            .next_handle()
-            .ok_or_else(|| table_full(STEP, self.srqs.size()))?;
-        let mut ring = SharedReceiveRing::new(device.dma(), depth).map_err(step(STEP))?;
-        let id = match device.create_srq(self.pd, (&ring).into(), self.doorbell_page) {
-            Ok(id) => id,
-            Err(error) => return Err(unwind(error, || ring.release())),
-        };
-        ring.set_id(id.0);
-        self.srqs.insert(
-            handle,
-            SharedQueue {
-                id,
-                destroyed: false,
-            },
-        );
-        let parts = Some((ring, EmptyShelf::new(depth)));
-        self.mailbox.order(Order::AdoptSrq(Box::new(IdleSrq {
-            handle,
-            depth,
-            parts,
-        })));
+        let handle = self.next_handle("creating an SRQ", &self.srqs)?;
+        let srq = Box::new(Srq::new(device, self.pd, &self.page, handle.0, depth)?);
+        let id = Some(srq.id());
+        self.srqs.insert(handle, SrqEntry { id, depth });
+        self.mailbox.order(Order::AdoptSrq(srq.into_vacant()));
         Ok(handle)
     }
 
     /// Makes a QP and hands it to the core, which may use the handle at once.
     ///
-    /// A UD QP is ready. An RC QP takes receives, and needs
-    /// [`start_receiving`](Self::start_receiving) and [`start_sending`](Self::start_sending).
+    /// A UD QP is ready. An RC QP takes receives, and needs [`connect_qp`](Self::connect_qp).
     pub(crate) fn create_qp(
         &mut self,
         device: &mut Device,
         plan: &QpPlan,
     ) -> Result<(QueueHandle, Qpn)> {
-        const STEP: &str = "creating a QP";
-        self.check_open(STEP)?;
-        let handle = self
-            .qps
-            .next_handle()
-            .ok_or_else(|| table_full(STEP, self.qps.size()))?;
-        let shared = match plan.receives {
-            ReceivePlan::Own(_) => None,
-            ReceivePlan::Shared(srq) => Some(Receive::Shared(self.live_srq(srq)?.id)),
+        let handle = self.next_handle("creating a QP", &self.qps)?;
+        let (receives, srq) = match plan.receives {
+            ReceivePlan::Own(depth) => (
+                ReceiveConfig::Own {
+                    depth,
+                    sges: plan.sges,
+                },
+                None,
+            ),
+            ReceivePlan::Shared(srq) => {
+                let id = self.open_srq(srq)?;
+                (ReceiveConfig::Shared { id, handle: srq.0 }, Some(srq))
+            }
         };
-        let mut qp = allocate(device, plan).map_err(step(STEP))?;
-        let QpState { sq, rq, .. } = &*qp.state;
-        let own = rq.as_ref().map(|rq| Receive::Own(rq.into()));
-        let spec = QpSpec {
+        let config = QpConfig {
             kind: plan.kind,
             pd: self.pd,
-            doorbell_page: self.doorbell_page,
+            page: &self.page,
             handle: handle.0,
             send_cq: self.cq,
             receive_cq: self.cq,
-            send: sq.into(),
-            receive: own
-                .or(shared)
-                .expect("a plan has one kind of receive queue"),
-            inline: sq.max_inline() as u32,
+            send_depth: plan.send_depth,
+            send_sges: plan.sges,
+            inline: plan.inline,
+            receives,
+            // Each of a core's QPs takes packets.
+            reserved_lkey: true,
         };
-        let qpn = match device.create_qp(&spec) {
-            Ok(qpn) => qpn,
-            Err(error) => return Err(unwind(error, || qp.release())),
-        };
-
-        let state = &mut *qp.state;
-        state.qpn = qpn.0;
-        state.sq.set_id(qpn.0);
-        if let Some(rq) = &mut state.rq {
-            rq.set_id(qpn.0);
-        }
-        let profile = Profile {
-            qpn,
-            srq: state.srq,
-            peer: None,
-            mtu: device.info().path_mtu,
-            state: if state.datagram { "rts" } else { "init" },
-            stopped: None,
-            fault: None,
-        };
-        self.qps.insert(handle, profile);
-        self.mailbox.order(Order::AdoptQp(handle, qp));
+        let qp = Box::new(Qp::open(device, &config)?);
+        let qpn = qp.qpn();
+        self.qps.insert(
+            handle,
+            QpEntry {
+                qpn,
+                srq,
+                is_stopped: false,
+            },
+        );
+        self.mailbox.order(Order::AdoptQp(qp.into_vacant()));
         Ok((handle, qpn))
     }
 
-    fn check_open(&self, step: &str) -> Result<()> {
-        if self.shut {
-            return Err(Error::new(
-                ErrorKind::DeviceLost,
-                format!("{step}: the device has stopped. Open it again"),
-            ));
-        }
-        Ok(())
-    }
-}
-
-fn allocate(device: &Device, plan: &QpPlan) -> Result<IdleQp, RingError> {
-    let (dma, format) = (device.dma(), device.format());
-    let datagram = !matches!(plan.kind, QpKind::Connected { .. });
-    let shape = SendShape {
-        depth: plan.send_depth,
-        inline: plan.inline,
-        reliable: !datagram,
-    };
-    let sq = SendRing::new(dma, format, shape)?;
-    let (rq, srq) = match plan.receives {
-        ReceivePlan::Shared(srq) => (None, Some(srq)),
-        ReceivePlan::Own(depth) => match ReceiveRing::new(dma, format.wqe_mode, depth) {
-            Ok(rq) => (Some(rq), None),
-            Err(error) => {
-                sq.release();
-                return Err(error);
+    /// Makes a new CQ and new SRQs, which QPs use from now on.
+    pub(super) fn create_replacement(&mut self, device: &mut Device) -> Result<Replacement> {
+        let cq = create_cq(device, &self.page, self.sizes)?;
+        self.cq = cq.id();
+        let mut srqs = Vec::new();
+        for handle in self
+            .srqs
+            .iter()
+            .map(|(handle, _)| handle)
+            .collect::<Vec<_>>()
+        {
+            if let Some(SrqEntry {
+                id: Some(id),
+                depth,
+            }) = self.srqs.get_mut(handle)
+            {
+                let srq = Box::new(Srq::new(device, self.pd, &self.page, handle.0, *depth)?);
+                *id = srq.id();
+                srqs.push(Some(srq.into_vacant()));
             }
-        },
-    };
-    let end = End::default();
-    Ok(IdleQp::new(QpState {
-        datagram,
-        sq,
-        rq,
-        srq,
-        qpn: 0,
-        end,
-    }))
-}
-
-fn step(step: &'static str) -> impl Fn(RingError) -> Error {
-    move |error| match error {
-        RingError::Memory(error) => error.into(),
-        RingError::Size { .. } => {
-            Error::invalid(format!("{step}: {error}. Ask for a size in that range"))
         }
+        Ok(Replacement { cq, srqs })
+    }
+
+    fn next_handle<T>(&self, step: &str, table: &Handles<T>) -> Result<QueueHandle> {
+        if self.is_shut {
+            let message = format!("{step}: the device has stopped. Open it again");
+            return Err(Error::new(ErrorKind::DeviceLost, message));
+        }
+        table.next_handle().ok_or_else(|| {
+            let size = table.size();
+            let message =
+                format!("{step}: this core has all {size} in use. Close some, or allow more");
+            Error::new(ErrorKind::Exhausted, message)
+        })
     }
 }
 
-fn table_full(step: &str, size: usize) -> Error {
-    let message = format!("{step}: this core has all {size} in use. Close some, or allow more");
-    Error::new(ErrorKind::Exhausted, message)
-}
-
-/// Releases the memory of a queue that firmware did not make, unless the card may be using it.
-fn unwind(error: bnxt_driver::Error, release: impl FnOnce()) -> Error {
-    if error.frees_memory() {
-        release();
-    }
-    error.into()
+fn create_cq(device: &mut Device, page: &DoorbellPage, sizes: PollerSizes) -> Result<Cq> {
+    // Each QP may add a terminal CQE.
+    let mut cq = Cq::new(
+        device,
+        page,
+        None,
+        sizes.completions.saturating_add(sizes.qps),
+    )?;
+    cq.reserve_flushes(sizes.qps as usize);
+    Ok(cq)
 }

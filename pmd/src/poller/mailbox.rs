@@ -2,64 +2,75 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bnxt_diag::CompletionStatus;
+use bnxt_driver::Transition;
+use bnxt_driver::qp::{Cause, Cq, Vacant};
 use crossbeam_queue::ArrayQueue;
 
-use super::qp::IdleQp;
-use super::srq::IdleSrq;
-use super::{PollerSizes, QueueHandle};
+use super::{PollerSizes, Qp, QueueHandle, Srq};
 
-/// From the keeper to the core.
+/// From the control path to the core.
 #[derive(Debug)]
 pub(super) enum Order {
-    AdoptQp(QueueHandle, IdleQp),
+    AdoptQp(Vacant<Qp>),
     /// The QP is ready to send.
-    Connect {
-        qp: QueueHandle,
-        psn: u32,
-        mtu: u32,
-    },
-    /// The QP is over. `confirmed` says that the card will leave its buffers alone.
+    Connect(QueueHandle, Transition),
+    /// The QP is to be flushed.
     Stopped {
         qp: QueueHandle,
-        cause: CompletionStatus,
-        confirmed: bool,
+        cause: Option<Cause>,
+        /// Whether the card could not be stopped, so that no buffer may be used again.
+        is_runaway: bool,
     },
-    AdoptSrq(Box<IdleSrq>),
-    /// Firmware has destroyed the SRQ.
-    DropSrq(QueueHandle),
+    AdoptSrq(Vacant<Srq>),
+    /// No QP uses the SRQ any more.
+    CloseSrq(QueueHandle),
+    /// Follows a `Stopped` for every QP.
+    Replace(Box<Replacement>),
     /// Follows a `Stopped` for every QP, and is the last order.
     Shut {
-        confirmed: bool,
+        is_runaway: bool,
     },
 }
 
-/// From the core to the keeper.
+/// From the core to the control path.
 #[derive(Debug)]
 pub(super) enum Report {
     /// The QP must be stopped.
     Failed(QueueHandle),
-    RetiredQp(QueueHandle, IdleQp),
-    RetiredSrq(Box<IdleSrq>),
+    RetiredQp(Vacant<Qp>),
+    RetiredSrq(Vacant<Srq>),
+    Replaced(Box<Replacement>),
 }
 
-/// The most messages about one queue in either direction, before its place is used again.
+/// A new CQ on its way to the core, or the failed one on its way back.
+///
+/// The SRQs are replaced too: nobody knows which receives the lost CQEs had taken from them.
+#[derive(Debug)]
+pub(super) struct Replacement {
+    pub cq: Cq,
+    /// Each has the handle of the one that it replaces.
+    pub srqs: Vec<Option<Vacant<Srq>>>,
+}
+
+/// The most messages about one queue in either direction, before its slot is used again.
 const MESSAGES_PER_QUEUE: usize = 3;
+/// A replacement, and the order to shut.
+const OTHER_MESSAGES: usize = 2;
 
 /// Two queues that are long enough for everything that can be said at once.
 #[derive(Debug)]
 pub(super) struct Mailbox {
-    /// Whether the core has orders or chores, so that a poll tests one flag for both.
-    attention: AtomicBool,
+    /// Whether the next poll has more to do than take CQEs, so that it tests one flag for all that.
+    woken: AtomicBool,
     orders: ArrayQueue<Order>,
     reports: ArrayQueue<Report>,
 }
 
 impl Mailbox {
     pub(super) fn new(sizes: PollerSizes) -> Self {
-        let capacity = (sizes.qps + sizes.srqs) as usize * MESSAGES_PER_QUEUE + 1;
+        let capacity = (sizes.qps + sizes.srqs) as usize * MESSAGES_PER_QUEUE + OTHER_MESSAGES;
         Self {
-            attention: AtomicBool::new(false),
+            woken: AtomicBool::new(false),
             orders: ArrayQueue::new(capacity),
             reports: ArrayQueue::new(capacity),
         }
@@ -68,7 +79,7 @@ impl Mailbox {
     pub(super) fn order(&self, order: Order) {
         let queued = self.orders.push(order);
         debug_assert!(queued.is_ok());
-        self.ask_attention();
+        self.wake();
     }
 
     pub(super) fn report(&self, report: Report) {
@@ -84,17 +95,17 @@ impl Mailbox {
         self.reports.pop()
     }
 
-    pub(super) fn ask_attention(&self) {
-        self.attention.swap(true, Ordering::AcqRel);
+    pub(super) fn wake(&self) {
+        self.woken.swap(true, Ordering::AcqRel);
     }
 
     #[inline(always)]
-    pub(super) fn needs_attention(&self) -> bool {
-        self.attention.load(Ordering::Relaxed)
+    pub(super) fn is_woken(&self) -> bool {
+        self.woken.load(Ordering::Relaxed)
     }
 
     /// Call it before taking orders, so that a later order raises the flag again.
-    pub(super) fn clear_attention(&self) {
-        self.attention.swap(false, Ordering::AcqRel);
+    pub(super) fn clear_wake(&self) {
+        self.woken.swap(false, Ordering::AcqRel);
     }
 }

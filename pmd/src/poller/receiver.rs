@@ -1,32 +1,39 @@
 //! Posting receives: a guard that writes them and rings once, when it is dropped.
 
-use bnxt_dma::{Packet, Pool, Shelf};
-use bnxt_driver::queues::{DoorbellWriter, ReceiveRing, Sge};
+use bnxt_dma::{Packet, Pool};
+use bnxt_driver::qp::RecvQueue;
+use bnxt_driver::queues::{DoorbellWriter, Sge};
 
-use super::qp::{ReceiveNote, fill, fit};
-use super::srq::Srq;
-use super::{Common, Poller, QueueHandle, Refusal, Refused};
+use super::{Common, Phase, Poller, QueueHandle, Refusal, Refused, Srq};
 
 impl Poller {
-    /// Opens a batch of receives, unless the QP has no queue of its own, is winding down or is gone.
+    /// Opens a batch of receives, unless the QP has no queue of its own, has failed or is gone.
     #[inline(always)]
     pub(crate) fn receiver(&mut self, qp: QueueHandle) -> Option<Receiver<'_>> {
-        let own = self.own_queues.get::<{ fit::POSTING }>(qp.0)?;
-        let queue = Queue::Own(&mut own.ring, &mut own.shelf);
-        Some(Receiver::new(queue, &mut self.common, own.datagram))
+        let qp = self.queues.qps.get(qp.0)?;
+        let (has_failed, is_datagram) = (qp.state().has_failed(), qp.is_datagram());
+        let Some(rq) = qp.rq.as_mut().filter(|_| !has_failed) else {
+            std::hint::cold_path();
+            return None;
+        };
+        Some(Receiver::new(Queue::Own(rq), &mut self.common, is_datagram))
     }
 
     /// Opens a batch of receives on an SRQ, unless it is gone.
     #[inline(always)]
     pub(crate) fn shared_receiver(&mut self, srq: QueueHandle) -> Option<Receiver<'_>> {
-        let srq = Srq::find(&mut self.srqs, srq).filter(|_| self.shut.is_none())?;
+        let srq = self
+            .queues
+            .srqs
+            .get(srq.0)
+            .filter(|_| self.phase == Phase::Running)?;
         Some(Receiver::new(Queue::Shared(srq), &mut self.common, false))
     }
 }
 
 #[derive(Debug)]
 enum Queue<'poller> {
-    Own(&'poller mut ReceiveRing, &'poller mut Shelf<ReceiveNote>),
+    Own(&'poller mut RecvQueue<Packet>),
     Shared(&'poller mut Srq),
 }
 
@@ -34,16 +41,16 @@ impl Queue<'_> {
     #[inline(always)]
     fn reborrow(&mut self) -> Queue<'_> {
         match self {
-            Self::Own(ring, shelf) => Queue::Own(ring, shelf),
+            Self::Own(rq) => Queue::Own(rq),
             Self::Shared(srq) => Queue::Shared(srq),
         }
     }
 
     #[inline(always)]
-    fn ring(&self, ringer: &mut DoorbellWriter) {
+    fn ring(&self, doorbell: &mut DoorbellWriter) {
         match self {
-            Self::Own(ring, _) => ring.ring(ringer),
-            Self::Shared(srq) => srq.ring.ring(ringer),
+            Self::Own(rq) => rq.ring(doorbell),
+            Self::Shared(srq) => srq.ring(doorbell),
         }
     }
 }
@@ -72,7 +79,7 @@ impl<'poller> Receiver<'poller> {
     #[inline(always)]
     pub(crate) fn submit(mut self) {
         if std::mem::take(&mut self.posted) {
-            self.queue.ring(&mut self.common.ringer);
+            self.queue.ring(&mut self.common.doorbell);
         }
     }
 
@@ -86,7 +93,7 @@ impl<'poller> Receiver<'poller> {
     #[inline(always)]
     pub(crate) fn room(&self) -> u32 {
         match &self.queue {
-            Queue::Own(ring, _) => ring.room(),
+            Queue::Own(rq) => rq.room(),
             Queue::Shared(srq) => srq.room(),
         }
     }
@@ -108,7 +115,7 @@ impl<'poller> Receiver<'poller> {
             self.write(Sge::at(packet.iova(), len as u32), 0, Some(packet));
             filled += 1;
         }
-        self.common.packets += filled as usize;
+        self.common.cq.buffers += filled as usize;
         filled
     }
 
@@ -121,7 +128,7 @@ impl<'poller> Receiver<'poller> {
         if packet.space() != self.common.space {
             return Err(Refused(packet, Refusal::Foreign));
         }
-        self.common.packets += 1;
+        self.common.cq.buffers += 1;
         self.write(
             Sge::at(packet.iova(), packet.capacity() as u32),
             id,
@@ -152,10 +159,10 @@ impl<'poller> Receiver<'poller> {
         }
         self.posted |= buffers.len() > 0;
         match &mut self.queue {
-            Queue::Own(ring, shelf) => write_receives(ring, shelf, id, buffers),
+            Queue::Own(rq) => rq.post_each(id, buffers),
             Queue::Shared(srq) => (0..)
                 .zip(buffers)
-                .for_each(|(step, buffer)| srq.post(buffer, id.wrapping_add(step), None)),
+                .for_each(|(step, buffer)| srq.post(id.wrapping_add(step), buffer, None)),
         }
         Ok(())
     }
@@ -163,12 +170,8 @@ impl<'poller> Receiver<'poller> {
     #[inline(always)]
     fn write(&mut self, buffer: Sge, id: u64, packet: Option<Packet>) {
         match &mut self.queue {
-            Queue::Own(ring, shelf) => {
-                let number = ring.posted();
-                ring.post(buffer);
-                fill(shelf.slot(number), buffer, id, packet);
-            }
-            Queue::Shared(srq) => srq.post(buffer, id, packet),
+            Queue::Own(rq) => rq.post(id, buffer, packet),
+            Queue::Shared(srq) => srq.post(id, buffer, packet),
         }
         self.posted = true;
     }
@@ -179,27 +182,11 @@ impl Drop for Receiver<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn outlined(queue: Queue<'_>, ringer: &mut DoorbellWriter) {
-            queue.ring(ringer);
+        fn outlined(queue: Queue<'_>, doorbell: &mut DoorbellWriter) {
+            queue.ring(doorbell);
         }
         if self.posted {
-            outlined(self.queue.reborrow(), &mut self.common.ringer);
+            outlined(self.queue.reborrow(), &mut self.common.doorbell);
         }
-    }
-}
-
-/// A function of its own, so that the loop keeps the ring's state in registers.
-#[inline]
-fn write_receives(
-    ring: &mut ReceiveRing,
-    shelf: &mut Shelf<ReceiveNote>,
-    first_id: u64,
-    buffers: impl Iterator<Item = Sge>,
-) {
-    let mut id = first_id;
-    for buffer in buffers {
-        fill(shelf.slot(ring.posted()), buffer, id, None);
-        ring.post(buffer);
-        id = id.wrapping_add(1);
     }
 }

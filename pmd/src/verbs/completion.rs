@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use bnxt_diag::CompletionStatus;
-use bnxt_hsi::wqe::kind;
+use bnxt_driver::queues::Opcode;
 
 use super::{Incoming, QueuePair};
 use crate::{Error, Packet};
@@ -45,10 +45,12 @@ pub enum Completion {
         /// The sender of a datagram that arrived in a packet.
         source: Option<Source>,
     },
-    /// A work request failed, or was flushed. Its queue pair is closing.
+    /// A work request failed, or was flushed, and the card is done with its memory. Its queue pair
+    /// is closing, unless this was the receive of a datagram that was too long.
     #[non_exhaustive]
     Failed {
-        /// Where it was posted.
+        /// Where it was posted. For a shared queue that is flushed as a whole, it is a queue pair
+        /// that used it, or else names none.
         qp: QueuePair,
         /// Its id.
         id: u64,
@@ -123,14 +125,14 @@ pub enum Operation {
 
 impl Operation {
     #[inline(always)]
-    pub(super) fn of(wqe_kind: u8) -> Self {
-        match wqe_kind {
-            kind::WRITE | kind::WRITE_WITH_IMMEDIATE => Self::Write,
-            kind::READ => Self::Read,
-            kind::FETCH_AND_ADD => Self::FetchAdd,
-            kind::COMPARE_AND_SWAP => Self::CompareSwap,
-            kind::RECEIVE => Self::Receive,
-            _ => Self::Send,
+    pub(super) fn of(opcode: Opcode) -> Self {
+        match opcode {
+            Opcode::Send => Self::Send,
+            Opcode::Write => Self::Write,
+            Opcode::Read => Self::Read,
+            Opcode::FetchAdd => Self::FetchAdd,
+            Opcode::CompareSwap => Self::CompareSwap,
+            Opcode::Receive => Self::Receive,
         }
     }
 }

@@ -218,6 +218,7 @@ impl QpOptions {
             },
             send_depth: self.send_depth,
             inline: self.inline,
+            sges: 1,
             receives: self.receives,
         })
     }

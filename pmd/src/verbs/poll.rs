@@ -1,10 +1,9 @@
-//! A core's verbs, and turning what its poller reaps into completions.
+//! A core's verbs, and turning what its poller finds into completions.
 
 use std::sync::Arc;
 
 use bnxt_diag::{CompletionStatus, Counter};
-use bnxt_driver::queues::RecvCompletion;
-use bnxt_hsi::cqe::{GRH_SIZE, receive_flags};
+use bnxt_driver::queues::{GRH_SIZE, Opcode, RecvCompletion};
 use crossbeam_queue::ArrayQueue;
 
 use super::agent::Notice;
@@ -23,7 +22,7 @@ pub(crate) struct Verbs {
     pub(super) path_mtu: usize,
 }
 
-/// What is not the poller's.
+/// The state that posting and polling borrow beside the poller.
 #[derive(Debug)]
 pub(super) struct Local {
     pub notices: Arc<ArrayQueue<Notice>>,
@@ -87,7 +86,7 @@ impl Core {
             work += verbs.poll(handle);
         }
         if (work == 0 || self.count_busy_poll())
-            && let Some(error) = self.take_stock()
+            && let Some(error) = self.check_device()
         {
             return Err(error);
         }
@@ -105,13 +104,13 @@ impl Core {
     /// work has been flushed.
     #[cold]
     #[inline(never)]
-    fn take_stock(&mut self) -> Option<Error> {
+    fn check_device(&mut self) -> Option<Error> {
         self.publish();
         let error = self.control.end()?;
         let flushes = self
             .verbs
             .as_mut()
-            .is_some_and(|verbs| verbs.poller.has_chores());
+            .is_some_and(|verbs| verbs.poller.is_flushing());
         (!flushes).then(|| error.clone().into())
     }
 }
@@ -123,8 +122,8 @@ struct Delivery<'a, F> {
 
 impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
     #[inline(always)]
-    fn sent(&mut self, qp: QueueHandle, id: u64, kind: u8, packet: Option<bnxt_dma::Packet>) {
-        let (qp, operation, packet) = (QueuePair(qp), Operation::of(kind), packet.map(Packet));
+    fn sent(&mut self, qp: QueueHandle, id: u64, opcode: Opcode, packet: Option<bnxt_dma::Packet>) {
+        let (qp, operation, packet) = (QueuePair(qp), Operation::of(opcode), packet.map(Packet));
         (self.handle)(Completion::Done {
             qp,
             id,
@@ -138,22 +137,23 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         &mut self,
         qp: QueueHandle,
         id: u64,
-        receipt: &RecvCompletion,
+        completion: &RecvCompletion,
         mut packet: Option<bnxt_dma::Packet>,
     ) {
-        let (mut len, mut operation, mut source) = (receipt.length as usize, Operation::Send, None);
-        if let Some(qpn) = receipt.source_qpn {
+        let (mut len, mut operation, mut source) =
+            (completion.length as usize, Operation::Send, None);
+        if let Some(qpn) = completion.source_qpn {
             len = len.saturating_sub(GRH_SIZE);
             let header = packet.as_mut().and_then(|packet| packet.pull::<GRH_SIZE>());
             source = header.map(|header| Source {
-                address: receipt.source_address(header),
+                address: completion.source_address(header),
                 qpn,
             });
-        } else if receipt.flags & receive_flags::RDMA_WRITE != 0 {
+        } else if completion.is_write() {
             operation = Operation::Write;
         }
         self.local.traffic.received_bytes += len as u64;
-        let (qp, immediate, packet) = (QueuePair(qp), receipt.immediate, packet.map(Packet));
+        let (qp, immediate, packet) = (QueuePair(qp), completion.immediate, packet.map(Packet));
         (self.handle)(Completion::Received {
             qp,
             id,
@@ -169,7 +169,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         (self.handle)(Completion::Failed {
             qp: QueuePair(qp),
             id: failed.id,
-            operation: Operation::of(failed.kind),
+            operation: Operation::of(failed.opcode),
             status: Status(failed.status),
             vendor_status: failed.vendor_status,
         });
@@ -183,10 +183,14 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         });
     }
 
-    fn woken(&mut self) -> usize {
+    fn woken(&mut self, mut is_open: impl FnMut(QueueHandle) -> bool) -> usize {
         let waiting = self.local.notices.len();
         for notice in (0..waiting).map_while(|_| self.local.notices.pop()) {
             (self.handle)(match notice {
+                // `Closed` is a queue pair's last completion.
+                Notice::Connected(qp, _) | Notice::ConnectFailed(qp, ..) if !is_open(qp.0) => {
+                    continue;
+                }
                 Notice::Incoming(request) => Completion::Incoming { request },
                 Notice::Connected(qp, data) => Completion::Connected { qp, data },
                 Notice::ConnectFailed(qp, error, data) => {

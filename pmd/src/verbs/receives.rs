@@ -3,7 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
-use bnxt_hsi::cqe::GRH_SIZE;
+use bnxt_driver::queues::GRH_SIZE;
 
 use super::request::Reason;
 use super::{QueuePair, Rejected, SharedQueue, Slice};
@@ -66,11 +66,7 @@ impl Receives<'_> {
     #[inline(always)]
     pub fn fill(&mut self, count: usize, capacity: usize) -> usize {
         let (pool, spare) = self.pools.spare(capacity);
-        let header = if self.receiver.is_datagram() {
-            GRH_SIZE
-        } else {
-            0
-        };
+        let header = self.header_room();
         let count = count.min(spare) as u32;
         self.receiver.fill(
             pool,
@@ -83,15 +79,26 @@ impl Receives<'_> {
     /// Posts a packet, for a message of up to its capacity. Its contents are lost.
     #[inline(always)]
     pub fn post(&mut self, id: u64, Packet(mut packet): Packet) -> Result<(), Rejected> {
-        let widened = self.receiver.is_datagram() && packet.push::<GRH_SIZE>().is_some();
+        let (start, len) = (packet.headroom(), packet.len());
+        // From where a fresh one would start, or a datagram's header would shrink it each time.
+        let fresh = start.min(HEADROOM).saturating_sub(self.header_room());
+        let _ = packet.set_window(fresh, 0);
         self.receiver
             .post(id, packet)
             .map_err(|Refused(mut packet, refusal)| {
-                if widened {
-                    packet.pull::<GRH_SIZE>();
-                }
+                let _ = packet.set_window(start, len);
                 Rejected::refused(Refused(packet, refusal))
             })
+    }
+
+    /// The room for a datagram's header that a packet has beyond its capacity.
+    #[inline(always)]
+    fn header_room(&self) -> usize {
+        if self.receiver.is_datagram() {
+            GRH_SIZE
+        } else {
+            0
+        }
     }
 
     /// Posts each slice, with ids counting up from `first_id`. That is cheaper than posting them one

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 
 use bnxt_driver::queues::{self, Operation};
 use bnxt_fabric::PathsId;
-use bnxt_hsi::wqe::flags;
 
 use super::{Address, Host, Remote};
 use crate::poller::{Refusal, Refused, rarely};
@@ -95,7 +94,7 @@ impl<'a> Request<'a> {
     /// Asks for a [`Completion::Done`](super::Completion::Done), which also hands its packet back.
     #[inline(always)]
     pub fn signalled(self) -> Self {
-        self.with_flag(flags::SIGNAL)
+        self.with_flag(queues::Request::SIGNAL)
     }
 
     /// Adds a word for the peer's completion to a send or a write. A write then uses up a receive.
@@ -108,13 +107,13 @@ impl<'a> Request<'a> {
     /// Holds it back until all earlier reads and atomics have completed.
     #[inline(always)]
     pub fn fenced(self) -> Self {
-        self.with_flag(flags::READ_FENCE)
+        self.with_flag(queues::Request::FENCE)
     }
 
     /// Sets the solicited-event bit, which wakes a peer that sleeps until such a message.
     #[inline(always)]
     pub fn solicited(self) -> Self {
-        self.with_flag(flags::SOLICITED)
+        self.with_flag(queues::Request::SOLICITED)
     }
 
     #[inline(always)]

@@ -191,7 +191,7 @@ pub struct Endpoint {
     pub completions: CompletionRing,
     pub sends: SendRing,
     pub receives: ReceiveRing,
-    pub ringer: DoorbellWriter,
+    pub writer: DoorbellWriter,
 }
 
 pub const SEND_SETTINGS: SendSettings = SendSettings {
@@ -224,12 +224,13 @@ impl Endpoint {
             format,
             SendShape {
                 depth,
+                sges: 1,
                 inline: 0,
                 reliable: true,
             },
         )
         .unwrap();
-        let mut receives = ReceiveRing::new(&dma, format.wqe_mode, depth).unwrap();
+        let mut receives = ReceiveRing::new(&dma, format.wqe_mode, depth, 1).unwrap();
         let cq = device
             .create_cq_on(host.channel.as_ref(), (&completions).into(), page.index())
             .unwrap();
@@ -243,8 +244,10 @@ impl Endpoint {
             send: (&sends).into(),
             receive: Receive::Own((&receives).into()),
             inline: 0,
+            reserved_lkey: true,
         };
         let qpn = device.create_qp(&spec).unwrap();
+        device.initialize_qp(qpn).unwrap();
         completions.set_id(cq.0);
         sends.set_id(qpn.0);
         receives.set_id(qpn.0);
@@ -255,7 +258,7 @@ impl Endpoint {
             completions,
             sends,
             receives,
-            ringer: page.ringer(),
+            writer: page.writer(),
         }
     }
 
@@ -274,15 +277,16 @@ impl Endpoint {
             receive_settings(b.route_to(a), ends[0].qpn),
         ];
         for ((end, host), settings) in ends.iter_mut().zip([a, b]).zip(settings) {
-            host.device.start_receiving(end.qpn, &settings).unwrap();
-            host.device.start_sending(end.qpn, &SEND_SETTINGS).unwrap();
+            host.device
+                .connect_qp(end.qpn, &settings, &SEND_SETTINGS)
+                .unwrap();
             end.sends.connect(SEND_SETTINGS.psn, settings.mtu.into());
         }
         ends
     }
 
     pub fn arm(&mut self, arming: &mut Arming, arm: Arm) {
-        arming.arm(&self.completions, arm, &mut self.ringer);
+        arming.arm(&self.completions, arm, &mut self.writer);
     }
 
     pub fn post(&mut self, operation: Operation, data: Sge) {
@@ -293,7 +297,7 @@ impl Endpoint {
             },
             data,
         );
-        self.sends.ring(&mut self.ringer);
+        self.sends.ring(&mut self.writer);
     }
 
     /// Does one request, and returns the status of its completion.
@@ -301,7 +305,7 @@ impl Endpoint {
     pub fn perform(&mut self, bench: &mut Bench, operation: Operation, data: Sge) -> u8 {
         self.post(operation, data);
         let entry = bench.until(|| self.completions.peek());
-        self.completions.advance(&mut self.ringer);
+        self.completions.advance(&mut self.writer);
         self.sends.retire(1);
         match entry.parse() {
             Completion::Sent { status, .. } => status,

@@ -142,12 +142,13 @@ fn objects_name_the_field_the_value_and_the_limit() {
             limits.mr_size,
         );
         assert_names(
-            device.start_receiving(
+            device.connect_qp(
                 end.qpn,
                 &ReceiveSettings {
                     mtu: 2048,
                     ..settings
                 },
+                &SEND_SETTINGS,
             ),
             "the path MTU",
             2048u32,
@@ -158,7 +159,7 @@ fn objects_name_the_field_the_value_and_the_limit() {
             ..SEND_SETTINGS
         };
         assert_names(
-            device.start_sending(end.qpn, &deep),
+            device.connect_qp(end.qpn, &settings, &deep),
             "the read depth",
             deep.read_depth,
             limits.read_depth_out,

@@ -157,7 +157,7 @@ fn queues_work_at_every_level_of_page_list() {
                 .map(|host| host.device.dma().alloc(8, "a test").unwrap());
             buffers[0].store_u64(0, depth.into());
             b.receives.post(Sge::at(buffers[1].iova(), 8));
-            b.receives.ring(&mut b.ringer);
+            b.receives.ring(&mut b.writer);
             assert_eq!(
                 a.perform(bench, Operation::Send, Sge::at(buffers[0].iova(), 8)),
                 STATUS_OK
@@ -313,7 +313,7 @@ fn doorbells_wait_for_a_full_fifo_where_the_card_asks_for_pacing() {
             assert_eq!(end.perform(bench, nothing, Sge::at(0, 0)), STATUS_OK);
         }
         let paced = bench.chip == Chip::P7;
-        assert_eq!(end.ringer.waits(), u64::from(paced));
+        assert_eq!(end.writer.waits(), u64::from(paced));
         assert_eq!(bench.cards[0].counters().pacing_reads > reads, paced);
     });
 }

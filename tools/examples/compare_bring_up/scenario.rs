@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bnxt_diag::Counter;
-use bnxt_driver::queues::{CompletionRing, ReceiveRing, SendRing, SendShape, SharedReceiveRing};
+use bnxt_driver::qp::{Cq, NoBuffer, Qp, QpConfig, ReceiveConfig, Srq};
 use bnxt_driver::{
-    Clock, Config, DatagramPort, Device, MrSpec, PdId, QpKind, QpSpec, Receive, ReceiveSettings,
-    RemoteAccess, Route, SendSettings,
+    Clock, Config, DatagramPort, Device, MrSpec, PdId, QpKind, ReceiveSettings, RemoteAccess,
+    Route, SendSettings,
 };
 use bnxt_rig::Net;
 use bnxt_sim::Card;
@@ -165,63 +165,51 @@ fn use_everything(device: &mut Device) -> Result<()> {
 
 /// Takes two RC QPs through all their states: one with a receive queue, and one with an SRQ.
 fn connect(device: &mut Device, pd: PdId, route: Route, access: RemoteAccess) -> Result<()> {
-    let (dma, format, page) = (
-        device.dma().clone(),
-        device.format(),
-        device.alloc_doorbell_page().index(),
-    );
-    let completions = CompletionRing::new(&dma, 2 * DEPTH)?;
-    let sends = SendRing::new(
-        &dma,
-        format,
-        SendShape {
-            depth: DEPTH,
-            inline: 0,
-            reliable: true,
-        },
-    )?;
-    let (own, shared) = (
-        ReceiveRing::new(&dma, format.wqe_mode, DEPTH)?,
-        SharedReceiveRing::new(&dma, DEPTH)?,
-    );
-    let cq = device.create_cq((&completions).into(), page)?;
-    let srq = device.create_srq(pd, (&shared).into(), page)?;
-    for receive in [Receive::Own((&own).into()), Receive::Shared(srq)] {
-        let qpn = device.create_qp(&QpSpec {
+    let page = device.alloc_doorbell_page();
+    let cq = Cq::new(device, &page, None, 2 * DEPTH)?;
+    let srq = Srq::<NoBuffer>::new(device, pd, &page, 1, DEPTH)?;
+    let own = ReceiveConfig::Own {
+        depth: DEPTH,
+        sges: 1,
+    };
+    let shared = ReceiveConfig::Shared {
+        id: srq.id(),
+        handle: srq.handle(),
+    };
+    for receives in [own, shared] {
+        let config = QpConfig {
             kind: QpKind::Connected { access },
             pd,
-            doorbell_page: page,
+            page: &page,
             handle: 1,
-            send_cq: cq,
-            receive_cq: cq,
-            send: (&sends).into(),
-            receive,
+            send_cq: cq.id(),
+            receive_cq: cq.id(),
+            send_depth: DEPTH,
+            send_sges: 1,
             inline: 0,
-        })?;
-        device.start_receiving(
-            qpn,
-            &ReceiveSettings {
-                route,
-                peer_qpn: 2,
-                psn: 0,
-                mtu: 1024,
-                read_depth: 1,
-                rnr_timer: 12,
-            },
-        )?;
-        device.start_sending(
-            qpn,
-            &SendSettings {
-                psn: 0,
-                ack_timeout: 14,
-                retries: 7,
-                rnr_retries: 7,
-                read_depth: 1,
-            },
-        )?;
-        device.stop_qp(qpn)?;
-        device.destroy_qp(qpn)?;
+            receives,
+            reserved_lkey: true,
+        };
+        let qp = Qp::<NoBuffer>::open(device, &config)?;
+        let receive = ReceiveSettings {
+            route,
+            peer_qpn: 2,
+            psn: 0,
+            mtu: 1024,
+            read_depth: 1,
+            rnr_timer: 12,
+        };
+        let send = SendSettings {
+            psn: 0,
+            ack_timeout: 14,
+            retries: 7,
+            rnr_retries: 7,
+            read_depth: 1,
+        };
+        device.connect_qp(qp.qpn(), &receive, &send)?;
+        device.stop_qp(qp.qpn())?;
+        qp.destroy(device)?;
     }
-    device.destroy_srq(srq)?;
-    Ok(device.destroy_cq(cq)?)
+    srq.destroy(device)?;
+    Ok(cq.destroy(device)?)
 }

@@ -269,6 +269,8 @@ impl ModifyQp {
 }
 
 impl QpAttributes {
+    /// The bits of `state` that hold one of [`qp_state`].
+    pub const STATE_MASK: u8 = ModifyQp::STATE_MASK;
     /// Where the MTU's code starts in `path_mtu_dest_vlan_id`.
     pub const PATH_MTU_AT: u32 = 12;
 }

@@ -29,7 +29,7 @@ impl DoorbellPage {
     }
 
     /// A way to ring it.
-    pub fn ringer(&self) -> DoorbellWriter {
+    pub fn writer(&self) -> DoorbellWriter {
         DoorbellWriter::new(self.register.clone(), self.pacing.clone())
     }
 }
@@ -41,6 +41,8 @@ pub(super) struct Doorbells {
     privileged: DoorbellRegister,
     /// The indexes of the pages that have not been handed out.
     unused: Range<u32>,
+    /// Those of the pages that have come back.
+    freed: Vec<u32>,
     pacing: Option<Pacing>,
 }
 
@@ -76,6 +78,7 @@ impl Doorbells {
             first_page,
             privileged,
             unused: index(start) + 1..index(bar_size),
+            freed: Vec::new(),
             pacing: None,
         })
     }
@@ -141,18 +144,30 @@ impl Device {
     /// A page that no one else has; or, when there are no more, the shared first one.
     pub fn alloc_doorbell_page(&mut self) -> DoorbellPage {
         let doorbells = &mut self.doorbells;
-        let own = doorbells.unused.next().and_then(|index| {
-            let register = self
-                .firmware
-                .doorbells
-                .doorbell(doorbells.first_page + index as usize * PAGE_SIZE)?;
-            Some(DoorbellPage {
-                index,
-                register,
-                pacing: doorbells.pacing.clone(),
-            })
-        });
+        let own = doorbells
+            .freed
+            .pop()
+            .or_else(|| doorbells.unused.next())
+            .and_then(|index| {
+                let register = self
+                    .firmware
+                    .doorbells
+                    .doorbell(doorbells.first_page + index as usize * PAGE_SIZE)?;
+                Some(DoorbellPage {
+                    index,
+                    register,
+                    pacing: doorbells.pacing.clone(),
+                })
+            });
         own.unwrap_or_else(|| self.shared_doorbell_page())
+    }
+
+    /// Takes back a page that no queue uses any more.
+    pub fn free_doorbell_page(&mut self, page: DoorbellPage) {
+        let freed = &mut self.doorbells.freed;
+        if page.index != 0 && !freed.contains(&page.index) {
+            freed.push(page.index);
+        }
     }
 
     pub(crate) fn shared_doorbell_page(&self) -> DoorbellPage {

@@ -5,7 +5,8 @@ use bnxt_hsi::rcfw::responder_error;
 
 use super::Device;
 use crate::port::Phy;
-use crate::{Event, Failure};
+use crate::qp::Cause;
+use crate::{Event, Failure, Qpn};
 
 /// The most of firmware's events that one poll looks at.
 const EVENT_BUDGET: usize = 64;
@@ -13,11 +14,12 @@ const EVENT_BUDGET: usize = 64;
 impl Device {
     /// The next event. Call it often: it is also what notices that the device has died.
     ///
-    /// It only waits for firmware when the link has changed.
+    /// It only waits for firmware when the link has changed, or an address handle is due to go.
     pub fn poll_event(&mut self) -> Option<Event> {
         if self.reported.is_some() {
             return None;
         }
+        self.collect_ahs();
         if self.events.is_empty() {
             self.collect_roce_event();
         }
@@ -36,6 +38,17 @@ impl Device {
             self.reported = Some(failure);
         }
         event
+    }
+
+    /// Why a QP has stopped, if the device has failed or an event that waits its turn says so.
+    pub(super) fn pending_cause(&mut self, qpn: Qpn) -> Option<Cause> {
+        let spec = self.qps.get(&qpn)?.spec;
+        let cqs = [spec.send_cq, spec.receive_cq];
+        let cause = self
+            .firmware
+            .roce_events()
+            .find_map(|event| Cause::of_event(event, qpn, cqs));
+        cause.or(self.failure().map(Cause::Device))
     }
 
     fn collect_roce_event(&mut self) {

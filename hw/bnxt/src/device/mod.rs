@@ -1,11 +1,13 @@
 //! An open card, and everything that can be asked of it.
 
+mod address_handles;
 mod arming;
 mod counters;
 mod doorbells;
 mod events;
 mod function;
 mod memory;
+mod modify_qp;
 mod notification;
 mod open;
 mod paths;
@@ -22,6 +24,7 @@ use bnxt_hsi::regs::Chip;
 
 pub use arming::{Arm, Arming};
 pub use doorbells::DoorbellPage;
+pub use modify_qp::{QpChange, QpState, QpStatus, Transition};
 pub use notification::CompletionChannel;
 pub use open::path_mtu;
 pub use probe::Probe;
@@ -81,6 +84,7 @@ pub struct Device {
 
     gids: Vec<Gid>,
     qps: BTreeMap<Qpn, qp::Record>,
+    retired_ahs: Vec<address_handles::RetiredAh>,
     registry: memory::Registry,
     /// What firmware writes the port's counters to.
     port_counters: DmaBuf,
@@ -120,6 +124,16 @@ impl Device {
     /// Why it must be closed, if it must.
     pub fn failure(&self) -> Option<Failure> {
         self.firmware.failure().or(self.reported)
+    }
+
+    /// Whether it has failed and its DMA could not be turned off, so that no memory may be reused.
+    pub fn is_runaway(&self) -> bool {
+        matches!(self.firmware.check_alive(), Err(Error::Runaway { .. }))
+    }
+
+    /// Cuts the card off from memory because the driver cannot go on, as if it had failed.
+    pub fn give_up(&mut self, failure: Failure) {
+        self.firmware.fail(failure);
     }
 
     /// Sends a copy of a frame, tag and all. Returns whether there was room for it.

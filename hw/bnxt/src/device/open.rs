@@ -132,6 +132,7 @@ impl Device {
             reported: None,
             gids: Vec::new(),
             qps: BTreeMap::new(),
+            retired_ahs: Vec::new(),
             registry: Default::default(),
         };
         device.add_default_gid()?;

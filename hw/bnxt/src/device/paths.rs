@@ -124,12 +124,6 @@ impl Device {
         self.firmware.hold(Held::Ah(ah));
         Ok(ah)
     }
-
-    /// Destroys a handle that no outstanding send names.
-    pub fn destroy_ah(&mut self, ah: AhId) -> Result<(), Error> {
-        self.firmware.begin("destroying an address handle");
-        self.firmware.release(Held::Ah(ah))
-    }
 }
 
 fn gid_of(address: IpAddr) -> [u8; 16] {

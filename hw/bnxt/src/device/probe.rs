@@ -4,17 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use bnxt_dma::{DmaBuf, PAGE_SIZE};
-use bnxt_hsi::cqe::STATUS_OK;
-use bnxt_hsi::wqe::flags::SIGNAL;
 use bnxt_vfio::PciFunction;
 
 use super::{Device, Info, Limits};
-use crate::queues::{
-    Completion, CompletionRing, Operation, ReceiveRing, Remote, Request, SendRing, SendShape, Sge,
-};
+use crate::datagram::open_queues;
+use crate::qp::Outcome;
+use crate::queues::{Operation, Remote, Request, Sge};
 use crate::{
-    Clock, Config, DatagramPort, Error, Event, Journal, Link, MrSpec, PdId, QpKind, QpSpec,
-    Receive, ReceiveSettings, RemoteAccess, Route, SendSettings,
+    Clock, Config, DatagramPort, Error, Event, Journal, Link, MrSpec, PdId, QpKind,
+    ReceiveSettings, RemoteAccess, Route, SendSettings,
 };
 
 /// Link training takes several seconds.
@@ -140,88 +138,48 @@ fn loop_write(device: &mut Device, pd: PdId, route: &Route) -> Result<(), Error>
     memory.copy_in(0, PAYLOAD);
     let key = device.register_mr(&whole(&memory, pd, access))?.0;
 
-    let page = device.alloc_doorbell_page();
-    let completions = CompletionRing::new(device.dma(), 2)?;
-    let mut sends = SendRing::new(
-        device.dma(),
-        device.format,
-        SendShape {
-            depth: 1,
-            inline: 0,
-            reliable: true,
-        },
-    )?;
-    let receives = ReceiveRing::new(device.dma(), device.format.wqe_mode, 1)?;
-    let cq = device.create_cq((&completions).into(), page.index())?;
-    let qpn = device.create_qp(&QpSpec {
-        kind: QpKind::Connected { access },
-        pd,
-        doorbell_page: page.index(),
-        handle: 1,
-        send_cq: cq,
-        receive_cq: cq,
-        send: (&sends).into(),
-        receive: Receive::Own((&receives).into()),
-        inline: 0,
-    })?;
-    let mtu = device.info.path_mtu;
-    device.start_receiving(
-        qpn,
-        &ReceiveSettings {
-            route: *route,
-            peer_qpn: qpn.0,
-            psn: 0,
-            mtu,
-            read_depth: 1,
-            rnr_timer: 12,
-        },
-    )?;
-    device.start_sending(
-        qpn,
-        &SendSettings {
-            psn: 0,
-            ack_timeout: 14,
-            retries: 7,
-            rnr_retries: 0,
-            read_depth: 1,
-        },
-    )?;
-    sends.set_id(qpn.0);
-    sends.connect(0, mtu.into());
+    let (mut qp, mut cq) = open_queues(device, pd, QpKind::Connected { access }, 1)?;
+    let receive = ReceiveSettings {
+        route: *route,
+        peer_qpn: qp.qpn().0,
+        psn: 0,
+        mtu: device.info.path_mtu,
+        read_depth: 1,
+        rnr_timer: 12,
+    };
+    let send = SendSettings {
+        psn: 0,
+        ack_timeout: 14,
+        retries: 7,
+        rnr_retries: 0,
+        read_depth: 1,
+    };
+    qp.apply(device.connect_qp(qp.qpn(), &receive, &send)?);
 
     device.firmware.begin(WRITE);
-    let write = Operation::Write(Remote {
-        address: memory.iova() + TARGET_AT as u64,
+    let address = memory.iova() + TARGET_AT as u64;
+    let request = Request {
+        flags: Request::SIGNAL,
+        ..Request::new(Operation::Write(Remote { address, key }))
+    };
+    let data = Sge {
+        address: memory.iova(),
+        len: PAYLOAD.len() as u32,
         key,
-    });
-    sends.post(
-        &Request {
-            flags: SIGNAL,
-            ..Request::new(write)
-        },
-        Sge {
-            address: memory.iova(),
-            len: PAYLOAD.len() as u32,
-            key,
-        },
-    );
-    sends.ring(&mut page.ringer());
-    match device
-        .wait_for(PACKET_TIMEOUT, |_| completions.peek())?
-        .map(|entry| entry.parse())
-    {
-        Some(Completion::Sent {
-            status: STATUS_OK, ..
-        }) if memory.read::<[u8; 24]>(TARGET_AT) == *PAYLOAD => Ok(()),
-        Some(Completion::Sent {
-            status: STATUS_OK, ..
-        }) => Err(lost(WRITE, "it completed, but the data is not there")),
-        Some(other) => Err(lost(WRITE, format!("it ended with {other:?}"))),
-        None => Err(lost(
-            WRITE,
-            format!("it did not complete within {PACKET_TIMEOUT:?}"),
-        )),
-    }
+    };
+    qp.sq.post(&request, 0, data, None);
+    qp.sq.ring(&mut device.shared_doorbell_page().writer());
+    let succeeded = device.wait_for(PACKET_TIMEOUT, |_| match cq.next_outcome(&mut qp) {
+        Some(outcome) => Some(matches!(outcome, Outcome::Sent(..))),
+        None => qp.state().has_failed().then_some(false),
+    })?;
+    let problem = match succeeded {
+        Some(true) if memory.read::<[u8; 24]>(TARGET_AT) == *PAYLOAD => return Ok(()),
+        Some(true) => "it completed, but the data is not there".into(),
+        Some(false) => format!("it ended with {:?}: {}", qp.evidence().status, qp.report()),
+        None => format!("it did not complete within {PACKET_TIMEOUT:?}"),
+    };
+    Err(lost(WRITE, problem))
 }
 
 fn whole(memory: &DmaBuf, pd: PdId, access: RemoteAccess) -> MrSpec {

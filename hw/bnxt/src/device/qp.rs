@@ -1,29 +1,32 @@
-//! Queue pairs and their transitions.
+//! Creating and destroying queue pairs.
+
+use std::sync::Arc;
 
 use bnxt_dma::{DmaBuf, PAGE_SIZE};
 use bnxt_hsi::rcfw::{
-    CreateQp, DEFAULT_PKEY, FuncAttributes, ModifyQp, Paging, READ_QUEUE_ENTRY_SIZE, irrq_slots,
-    modify, network, orrq_slots, qp_access, qp_flags, qp_kind, qp_state,
+    CreateQp, FuncAttributes, ModifyQp, Paging, READ_QUEUE_ENTRY_SIZE, irrq_slots, network,
+    orrq_slots, qp_flags, qp_kind,
 };
-use bnxt_hsi::wqe::{HEADER_SLOTS, PSN_MASK, QPN_MASK, STATIC_SLOTS};
+use bnxt_hsi::wqe::{HEADER_SLOTS, STATIC_SLOTS};
 
 use super::{Device, bits};
 use crate::error::at_most;
 use crate::firmware::Held;
+use crate::qp::SendProgress;
 use crate::queues::{STATIC_RESERVE, WqeMode};
-use crate::{Error, GSI_QKEY, QpKind, QpSpec, Qpn, Receive, ReceiveSettings, SendSettings, SrqId};
+use crate::{Error, QpKind, QpSpec, QpState, Qpn, Receive, SrqId, Transition};
 
-/// Timeouts are given as codes of five bits.
-const MAX_TIMER_CODE: u8 = 31;
-const MAX_RETRIES: u8 = 7;
 /// The most slots that Linux lets a send queue of variable WQEs have.
 const MAX_VARIABLE_SLOTS: u32 = 65_536;
 
 pub(super) struct Record {
-    spec: QpSpec,
-    wqe_mode: WqeMode,
+    pub(super) spec: QpSpec,
+    /// The latest change that firmware has made.
+    pub(super) current: Transition,
     /// No mask bit selects it, so every transition repeats it.
-    network: u8,
+    pub(super) network: u8,
+    /// How far the sends of a datagram QP have got.
+    pub(super) datagrams: Option<Arc<SendProgress>>,
     /// An RC QP's ORRQ and IRRQ.
     read_queues: Option<DmaBuf>,
 }
@@ -38,9 +41,7 @@ impl Record {
 }
 
 impl Device {
-    /// Creates a QP that receives can be posted to. A datagram QP is at once ready for traffic; a
-    /// connected one needs [`start_receiving`](Self::start_receiving) and then
-    /// [`start_sending`](Self::start_sending).
+    /// Has firmware create a QP on the given rings, in the reset state.
     pub fn create_qp(&mut self, spec: &QpSpec) -> Result<Qpn, Error> {
         self.firmware.begin("creating a QP");
         self.check_qp(spec)?;
@@ -59,29 +60,27 @@ impl Device {
             command.irrq_addr = (memory.iova() + outgoing as u64).into();
             read_queues = Some(memory);
         }
-        let mut record = Record {
+        let qpn = match self.firmware.command(command) {
+            Ok(reply) => Qpn(reply.xid.get()),
+            Err(error) => {
+                return Err(error.releasing(|| read_queues.into_iter().for_each(DmaBuf::release)));
+            }
+        };
+        self.firmware.hold(Held::Qp(qpn));
+        let record = Record {
             spec: *spec,
-            wqe_mode: self.format.wqe_mode,
+            current: Transition {
+                state: QpState::Reset,
+                mtu: self.info.path_mtu,
+                peer: None,
+                send_psn: None,
+            },
             network: network::ROCE_V1,
+            datagrams: None,
             read_queues,
         };
-        let created = self.firmware.command(command).and_then(|reply| {
-            let qpn = Qpn(reply.xid.get());
-            self.firmware.hold(Held::Qp(qpn));
-            self.initialize(qpn, &record)
-                .map(|()| qpn)
-                .map_err(|error| self.firmware.unwind(Held::Qp(qpn), error))
-        });
-        match &created {
-            Ok(qpn) => drop(self.qps.insert(*qpn, record)),
-            Err(error) if error.frees_memory() => record
-                .read_queues
-                .take()
-                .into_iter()
-                .for_each(DmaBuf::release),
-            Err(_) => {}
-        }
-        created
+        self.qps.insert(qpn, record);
+        Ok(qpn)
     }
 
     fn check_qp(&self, spec: &QpSpec) -> Result<(), Error> {
@@ -139,7 +138,7 @@ impl Device {
     fn describe_qp(&self, spec: &QpSpec) -> Result<CreateQp, Error> {
         let flags = [
             (
-                true,
+                spec.reserved_lkey,
                 qp_flags::RESERVED_LKEY_ENABLE | qp_flags::FAST_REGISTER,
             ),
             (
@@ -185,190 +184,38 @@ impl Device {
         Ok(command)
     }
 
-    fn initialize(&mut self, qpn: Qpn, record: &Record) -> Result<(), Error> {
-        let init = ModifyQp {
-            pkey: DEFAULT_PKEY.into(),
-            ..Default::default()
-        };
-        let qkey = match record.spec.kind {
-            QpKind::Connected { access } => {
-                let access = bits(&[
-                    (true, qp_access::LOCAL_WRITE),
-                    (access.read, qp_access::REMOTE_READ),
-                    (access.write, qp_access::REMOTE_WRITE),
-                    (access.atomic, qp_access::REMOTE_ATOMIC),
-                ]);
-                let command = record.transition(
-                    qpn,
-                    qp_state::INIT,
-                    modify::PKEY | modify::ACCESS,
-                    ModifyQp { access, ..init },
-                );
-                return self.firmware.command(command).map(drop);
-            }
-            QpKind::Datagram { qkey } => qkey,
-            QpKind::Gsi => GSI_QKEY,
-        };
-        let mut ready = ModifyQp {
-            sgid_index: self.gids[0].index.into(),
-            ..Default::default()
-        };
-        ready.set_path_mtu_code(self.mtu_code(self.info.path_mtu)?);
-        for (state, mask, command) in [
-            (
-                qp_state::INIT,
-                modify::PKEY | modify::QKEY,
-                ModifyQp {
-                    qkey: qkey.into(),
-                    ..init
-                },
-            ),
-            (qp_state::RTR, modify::PATH_MTU | modify::SGID_INDEX, ready),
-            (qp_state::RTS, modify::SQ_PSN, ModifyQp::default()),
-        ] {
-            self.firmware
-                .command(record.transition(qpn, state, mask, command))?;
-        }
-        Ok(())
-    }
-
-    fn mtu_code(&self, mtu: u16) -> Result<u8, Error> {
-        at_most(self.firmware.step, "the path MTU", mtu, self.info.path_mtu)?;
-        match ModifyQp::PATH_MTUS.iter().position(|&known| known == mtu) {
-            Some(code) => Ok(code as u8),
-            None => Err(self.firmware.unsupported(
-                format!("{mtu} is not a path MTU"),
-                "Use 256, 512, 1024, 2048 or 4096",
-            )),
-        }
-    }
-
-    /// Takes an RC QP to RTR.
-    pub fn start_receiving(&mut self, qpn: Qpn, settings: &ReceiveSettings) -> Result<(), Error> {
-        const ROUTE: u32 = modify::DGID
-            | modify::FLOW_LABEL
-            | modify::SGID_INDEX
-            | modify::HOP_LIMIT
-            | modify::TRAFFIC_CLASS
-            | modify::DEST_MAC
-            | modify::VLAN_ID;
-        const MASK: u32 = ROUTE
-            | modify::PATH_MTU
-            | modify::DEST_QP_ID
-            | modify::RQ_PSN
-            | modify::MAX_DEST_RD_ATOMIC
-            | modify::MIN_RNR_TIMER;
-        let step = self.firmware.begin("connecting a QP");
-        at_most(step, "the peer's QP number", settings.peer_qpn, QPN_MASK)?;
-        at_most(
-            step,
-            "the peer's read depth",
-            settings.read_depth,
-            self.limits.read_depth_in,
-        )?;
-        at_most(step, "the RNR timer", settings.rnr_timer, MAX_TIMER_CODE)?;
-        let (route, path) = (&settings.route, self.path(&settings.route)?);
-        let mut command = ModifyQp {
-            dgid: path.dgid,
-            flow_label: route.flow_label.into(),
-            sgid_index: route.source.index.into(),
-            hop_limit: route.hop_limit,
-            traffic_class: path.traffic_class,
-            dest_mac: route.next_hop,
-            dest_qp_id: settings.peer_qpn.into(),
-            rq_psn: (settings.psn & PSN_MASK).into(),
-            // Firmware wants room for one read, even if there will be none.
-            max_dest_rd_atomic: irrq_slots(settings.read_depth.max(1)),
-            min_rnr_timer: settings.rnr_timer,
-            ..Default::default()
-        };
-        command.set_path_mtu_code(self.mtu_code(settings.mtu)?);
-        if let Some(record) = self.qps.get_mut(&qpn) {
-            record.network = path.network;
-        }
-        self.modify(qpn, qp_state::RTR, MASK, command)
-    }
-
-    /// Takes an RC QP to RTS.
-    pub fn start_sending(&mut self, qpn: Qpn, settings: &SendSettings) -> Result<(), Error> {
-        const MASK: u32 = modify::SQ_PSN
-            | modify::TIMEOUT
-            | modify::RETRY_CNT
-            | modify::RNR_RETRY
-            | modify::MAX_RD_ATOMIC;
-        let step = self.firmware.begin("connecting a QP");
-        at_most(
-            step,
-            "the read depth",
-            settings.read_depth,
-            self.limits.read_depth_out,
-        )?;
-        at_most(
-            step,
-            "the ACK timeout",
-            settings.ack_timeout,
-            MAX_TIMER_CODE,
-        )?;
-        at_most(step, "the number of retries", settings.retries, MAX_RETRIES)?;
-        at_most(
-            step,
-            "the number of RNR retries",
-            settings.rnr_retries,
-            MAX_RETRIES,
-        )?;
-        let command = ModifyQp {
-            sq_psn: (settings.psn & PSN_MASK).into(),
-            timeout: settings.ack_timeout,
-            retry_cnt: settings.retries,
-            rnr_retry: settings.rnr_retries,
-            max_rd_atomic: orrq_slots(settings.read_depth.max(1)),
-            ..Default::default()
-        };
-        self.modify(qpn, qp_state::RTS, MASK, command)
-    }
-
-    /// Takes a QP to the error state. The buffers of its requests are then free.
-    pub fn stop_qp(&mut self, qpn: Qpn) -> Result<(), Error> {
-        self.firmware.begin("stopping a QP");
-        let result = self.modify(qpn, qp_state::ERR, 0, ModifyQp::default());
-        self.firmware.stopped(result)
-    }
-
     /// Destroys a QP. Its rings are then free.
     pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<(), Error> {
         self.firmware.begin("destroying a QP");
         self.firmware.release(Held::Qp(qpn))?;
-        if let Some(Record {
-            read_queues: Some(memory),
-            ..
-        }) = self.qps.remove(&qpn)
-        {
-            memory.release();
-        }
+        self.forget_qp(qpn);
         Ok(())
     }
 
-    fn modify(&mut self, qpn: Qpn, state: u8, mask: u32, command: ModifyQp) -> Result<(), Error> {
-        let record = self
-            .qps
+    /// Destroys a QP whose set-up failed with `error`, or else gives the device up.
+    pub(crate) fn unwind_qp(&mut self, qpn: Qpn, error: Error) -> Error {
+        let error = self.firmware.unwind(Held::Qp(qpn), error);
+        error.releasing(|| self.forget_qp(qpn))
+    }
+
+    fn forget_qp(&mut self, qpn: Qpn) {
+        let read_queues = self.qps.remove(&qpn).and_then(|record| record.read_queues);
+        read_queues.into_iter().for_each(DmaBuf::release);
+    }
+
+    pub(super) fn qp_record(&self, qpn: Qpn) -> Result<&Record, Error> {
+        self.qps
             .get(&qpn)
-            .ok_or_else(|| self.firmware.no_such(Held::Qp(qpn)))?;
-        self.firmware
-            .command(record.transition(qpn, state, mask, command))
-            .map(drop)
+            .ok_or_else(|| self.firmware.no_such(Held::Qp(qpn)))
     }
 }
 
 impl Record {
-    fn transition(&self, qpn: Qpn, state: u8, mask: u32, mut command: ModifyQp) -> ModifyQp {
-        command.qp_id = qpn.0.into();
-        command.modify_mask = (modify::STATE | mask).into();
-        command.set_network_and_state(self.network, state);
-        // The mask does not select the sizes, but firmware has only ever seen them filled in.
-        let send_unit = if self.wqe_mode == WqeMode::Static {
-            STATIC_SLOTS as u32
-        } else {
-            1
+    /// The mask does not select the sizes, but firmware has only ever seen them filled in.
+    pub(super) fn describe_sizes(&self, mode: WqeMode, command: &mut ModifyQp) {
+        let send_unit = match mode {
+            WqeMode::Static => STATIC_SLOTS as u32,
+            WqeMode::Variable => 1,
         };
         command.sq_size = (self.spec.send.size * send_unit).into();
         command.sq_sge = u16::from(self.spec.send.sges).into();
@@ -377,6 +224,5 @@ impl Record {
             command.rq_size = (queue.size * (HEADER_SLOTS as u32 + u32::from(queue.sges))).into();
             command.rq_sge = u16::from(queue.sges).into();
         }
-        command
     }
 }

@@ -238,6 +238,11 @@ impl Firmware {
         !channel.events.is_empty() || channel.creq.peek(0).is_some()
     }
 
+    /// The errors that came before the latest reply, and have not been reported yet.
+    pub(crate) fn roce_events(&mut self) -> impl Iterator<Item = &Event> {
+        self.channel().events.iter()
+    }
+
     /// The oldest error of a QP or a CQ that has not been reported yet.
     pub(crate) fn next_roce_event(&mut self) -> Option<Event> {
         if self.failure().is_none() {

@@ -9,8 +9,8 @@ use bnxt_hsi::layout::{Decode, Value};
 use bnxt_hsi::wqe::TAG_MASK;
 use zerocopy::transmute;
 
+use super::doorbell::QueueDoorbell;
 use super::ring::{Cursor, RingMemory, read_barrier};
-use super::ringer::QueueDoorbell;
 use super::{DoorbellWriter, RingAddress, RingError, Snapshot, check_size};
 
 /// The entries consumed between two doorbells. It divides the size of every ring.
@@ -18,13 +18,18 @@ const DOORBELL_INTERVAL: u32 = 64;
 /// The doorbell's index has 24 bits.
 const MAX_CAPACITY: u32 = (1 << 23) - DOORBELL_INTERVAL;
 
+/// A kind of entry that the card does not have, with which the host strikes one out.
+const DISCARDED: u8 = 0xc << 1;
+/// The whole last word of such an entry, but for its toggle.
+const DISCARDED_HEAD: u64 = (u64::MAX << u8::BITS) | DISCARDED as u64;
+
 /// A completion queue.
 #[derive(Debug)]
 pub struct CompletionRing {
     cursor: Cursor<SIZE, { DOORBELL_INTERVAL as usize * SIZE }>,
     /// The toggle of entries left from the lap before.
     stale: u64,
-    bell: QueueDoorbell,
+    doorbell: QueueDoorbell,
     memory: RingMemory,
 }
 
@@ -38,7 +43,7 @@ impl CompletionRing {
         Ok(Self {
             cursor: Cursor::new(memory.ring(0, len)),
             stale: 0,
-            bell: QueueDoorbell::new(Kind::Cq, size),
+            doorbell: QueueDoorbell::new(Kind::Cq, size),
             memory,
         })
     }
@@ -50,17 +55,17 @@ impl CompletionRing {
 
     /// Its size in entries, for firmware.
     pub fn size(&self) -> u32 {
-        self.bell.size()
+        self.doorbell.size()
     }
 
     /// Names the queue that firmware made of it.
     pub fn set_id(&mut self, id: u32) {
-        self.bell.set_id(id);
+        self.doorbell.set_id(id);
     }
 
     /// Its id.
     pub fn id(&self) -> u32 {
-        self.bell.id()
+        self.doorbell.id()
     }
 
     /// How many entries have been consumed.
@@ -107,25 +112,67 @@ impl CompletionRing {
 
     /// Consumes the next entry. The card hears of it later, in bulk; returns whether it did now.
     #[inline(always)]
-    pub fn advance(&mut self, ringer: &mut DoorbellWriter) -> bool {
+    pub fn advance(&mut self, writer: &mut DoorbellWriter) -> bool {
         let rings = self.cursor.advance();
         if rings {
-            self.report(ringer);
+            self.report(writer);
         }
         rings
     }
 
     #[cold]
     #[inline(never)]
-    fn report(&mut self, ringer: &mut DoorbellWriter) {
+    fn report(&mut self, writer: &mut DoorbellWriter) {
         self.stale = u64::from(self.cursor.position() & self.cursor.ring().len() != 0);
-        ringer.ring(self.bell.at(self.consumed() as u32));
+        writer.ring(self.doorbell.at(self.consumed() as u32));
+    }
+
+    /// Strikes out those of the waiting entries that `is_unwanted` picks.
+    pub fn discard(&mut self, mut is_unwanted: impl FnMut(Cqe) -> bool) {
+        let (start, len) = (self.cursor.position(), self.cursor.ring().len());
+        for position in (start..start + len).step_by(SIZE) {
+            let (entry, stale) = (
+                self.cursor.ring().words(position),
+                u64::from(position & len != 0),
+            );
+            let head = Head(entry.load::<TYPE_TOGGLE_OFFSET>() ^ stale);
+            if !head.is_written() {
+                break;
+            }
+            read_barrier();
+            if is_unwanted(Cqe([
+                entry.load::<0>(),
+                entry.load::<8>(),
+                entry.load::<16>(),
+                head.0,
+            ])) {
+                entry
+                    .store::<TYPE_TOGGLE_OFFSET>((DISCARDED_HEAD | u64::from(cqe::TOGGLE)) ^ stale);
+            }
+        }
+    }
+
+    /// Writes the entry with this number, as the card would.
+    #[cfg(test)]
+    pub(crate) fn produce(&self, number: usize, cqe: [u8; SIZE]) {
+        let [first, second, third, last]: [u64; 4] = transmute!(cqe);
+        let entry = self.cursor.ring().words(number * SIZE);
+        entry.store::<0>(first);
+        entry.store::<8>(second);
+        entry.store::<16>(third);
+        entry.store::<TYPE_TOGGLE_OFFSET>(last | u64::from(number & self.size() as usize == 0));
     }
 
     /// A copy of the ring around the next entry. Only the card knows the producer's index.
     pub fn snapshot(&self) -> Snapshot {
         let position = self.cursor.position();
-        Snapshot::of(self.cursor.ring(), self.address(), SIZE, position, position)
+        Snapshot::of(
+            self.cursor.ring(),
+            self.address(),
+            (self.size(), SIZE),
+            position,
+            position,
+        )
     }
 
     /// Lets its memory be used again, once firmware has destroyed the queue.
@@ -144,6 +191,8 @@ pub struct Head(u64);
 pub struct Shape(u32);
 
 impl Shape {
+    /// That of no entry.
+    pub const NONE: Self = Self(0);
     const SENT: Self = Self::new(kind::REQUEST | cqe::TOGGLE, cqe::STATUS_OK, 0);
     /// What every kind of entry has.
     const COMMON: Self = Self::new(cqe::KIND_MASK | cqe::TOGGLE, u8::MAX, 0);
@@ -225,6 +274,8 @@ pub enum Completion {
         /// The sends before this index succeeded.
         consumer: Option<u16>,
     },
+    /// The host has struck it out.
+    Discarded,
     /// A kind of entry that we never cause.
     Unknown,
 }
@@ -244,17 +295,54 @@ pub struct RecvCompletion {
     pub flags: u16,
     /// The immediate, if the message had one.
     pub immediate: Option<u32>,
+    /// The key that the message invalidated, if it did.
+    pub invalidated_key: Option<u32>,
     /// The sender's QP, if the message is a datagram.
     pub source_qpn: Option<u32>,
 }
 
 impl RecvCompletion {
+    /// Whether it is that of an RDMA write with an immediate, which leaves the buffer untouched.
+    #[inline(always)]
+    pub fn is_write(&self) -> bool {
+        self.source_qpn.is_none() && self.flags & receive_flags::RDMA_WRITE != 0
+    }
+
+    /// Whether the buffer came from an SRQ.
+    #[inline(always)]
+    pub fn is_from_srq(&self) -> bool {
+        self.flags & receive_flags::SRQ != 0
+    }
+
+    /// Whether a datagram came over IPv4.
+    #[inline(always)]
+    pub fn is_ipv4(&self) -> bool {
+        self.flags & receive_flags::IP_VERSION_MASK == receive_flags::IPV4
+    }
+
+    /// Whether a datagram came over IPv6.
+    pub fn is_ipv6(&self) -> bool {
+        self.flags & receive_flags::IP_VERSION_MASK == receive_flags::IPV6
+    }
+
+    /// Which of our addresses a datagram was sent to, from the same room as its sender.
+    pub fn destination_address(&self, header: &[u8; cqe::GRH_SIZE]) -> IpAddr {
+        if self.is_ipv4() {
+            let [.., destination]: [[u8; 4]; 10] = transmute!(*header);
+            destination.into()
+        } else {
+            let [.., high, low]: [[u8; 8]; 5] = transmute!(*header);
+            let destination: [u8; 16] = transmute!([high, low]);
+            destination.into()
+        }
+    }
+
     /// A datagram's sender, from the room for the IP header at the start of its buffer.
     #[inline(always)]
     pub fn source_address(&self, header: &[u8; cqe::GRH_SIZE]) -> IpAddr {
         // An IPv4 header fills the second half of the room. Either header ends with its source and
         // its destination.
-        if self.flags & receive_flags::IP_VERSION_MASK == receive_flags::IPV4 {
+        if self.is_ipv4() {
             let [.., source, _destination]: [[u8; 4]; 10] = transmute!(*header);
             source.into()
         } else {
@@ -289,8 +377,8 @@ impl Cqe {
                     status: entry.status,
                 }
             }
-            kind::RECEIVE_RC => Completion::Received(self.receipt(false)),
-            kind::RECEIVE_UD => Completion::Received(self.receipt(true)),
+            kind::RECEIVE_RC => Completion::Received(self.receive(false)),
+            kind::RECEIVE_UD => Completion::Received(self.receive(true)),
             kind::TERMINAL => {
                 let entry: cqe::Terminal = transmute!(self.bytes());
                 Completion::Terminal {
@@ -298,6 +386,7 @@ impl Cqe {
                     consumer: Some(entry.sq_consumer.get()).filter(|&at| at != cqe::NO_INDEX),
                 }
             }
+            _ if self.0[3] & !u64::from(cqe::TOGGLE) == DISCARDED_HEAD => Completion::Discarded,
             _ => Completion::Unknown,
         }
     }
@@ -317,7 +406,7 @@ impl Cqe {
 
     /// Reads it as the completion of a datagram's receive, or else of an RC message's.
     #[inline(always)]
-    pub fn receipt(&self, datagram: bool) -> RecvCompletion {
+    pub fn receive(&self, datagram: bool) -> RecvCompletion {
         // The two layouts agree on every field but the length and the source.
         let rc: cqe::ReceiveRc = transmute!(self.bytes());
         let ud: cqe::ReceiveUd = transmute!(self.bytes());
@@ -332,6 +421,8 @@ impl Cqe {
             status: rc.status,
             flags,
             immediate: (flags & receive_flags::IMMEDIATE != 0).then_some(rc.immediate.get()),
+            invalidated_key: (!datagram && flags & receive_flags::INVALIDATE != 0)
+                .then_some(rc.immediate.get()),
             source_qpn: datagram.then(|| ud.source_qpn()),
         }
     }

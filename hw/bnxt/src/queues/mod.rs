@@ -1,4 +1,5 @@
-//! The data path: work queues, completion queues and their doorbells.
+//! The rings of work queues and completion queues, and their doorbells. [`qp`](crate::qp) makes
+//! queues of them.
 //!
 //! A ring is allocated first, then described to firmware, and then given the id that firmware
 //! chose. Rings deal in addresses and own no payload: whoever posts an address keeps its buffer
@@ -6,29 +7,29 @@
 //! it once firmware has destroyed the queue.
 
 mod completion;
+mod doorbell;
 mod page_list;
 mod receive;
 mod request;
 #[allow(unsafe_code)]
 mod ring;
-mod ringer;
 mod search;
 mod send;
 mod snapshot;
-#[allow(unsafe_code)]
-mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
+pub use bnxt_hsi::cqe::GRH_SIZE;
+pub use bnxt_hsi::layout::Value;
+pub use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
 pub use completion::{Completion, CompletionRing, Cqe, Head, RecvCompletion, Shape};
+pub use doorbell::{DoorbellWriter, Pacing};
 pub use page_list::{PageList, PageUse, RingAddress};
 pub use receive::{ReceiveRing, SharedReceiveRing};
-pub use request::{Destination, Operation, Remote, Request, Sge};
-pub use ringer::{DoorbellWriter, Pacing};
+pub use request::{Destination, Opcode, Operation, Remote, Request, Sge};
 pub(crate) use send::STATIC_RESERVE;
 pub use send::{Position, SendRing, SendShape};
 pub use snapshot::{SNAPSHOT_BYTES, Snapshot, WqeCopy};
-pub use table::{HandleTable, handle_for, place_of};
 
 /// How a QP's work requests are laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,14 @@ pub enum WqeMode {
 }
 
 impl WqeMode {
+    /// The most SGEs that a QP's WQE can have.
+    pub const fn max_sges(self) -> u32 {
+        match self {
+            Self::Static => bnxt_hsi::wqe::STATIC_MAX_SGES as u32,
+            Self::Variable => bnxt_hsi::wqe::VARIABLE_MAX_SGES as u32,
+        }
+    }
+
     /// The name in dumps.
     pub const fn name(self) -> &'static str {
         match self {

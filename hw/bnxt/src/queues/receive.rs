@@ -1,88 +1,111 @@
 //! Receive queues, a QP's own and shared.
-//!
-//! Their headers are written once; posting stores only the segment, and an SRQ's tag.
 
 use std::mem::offset_of;
 
 use bnxt_dma::DmaSpace;
 use bnxt_hsi::doorbell::Kind;
-use bnxt_hsi::wqe::{HEADER_SLOTS, Receive, SLOT_SIZE, STATIC_SLOTS, kind};
+use bnxt_hsi::wqe::{HEADER_SLOTS, Receive, SLOT_SIZE, STATIC_MAX_SGES, kind};
 
-use super::ring::{Ring, RingMemory, Unit};
-use super::ringer::QueueDoorbell;
+use super::doorbell::QueueDoorbell;
+use super::ring::{Ring, RingMemory, Unit, Wqes};
 use super::{DoorbellWriter, RingAddress, RingError, Sge, Snapshot, WqeCopy, WqeMode, check_size};
 
-/// The part of a WQE that we use, and its stride in variable mode: one cache line.
-const USED: usize = 64;
-const STATIC_STRIDE: usize = STATIC_SLOTS * SLOT_SIZE;
-const SEGMENT_OFFSET: usize = HEADER_SLOTS * SLOT_SIZE;
+/// The size of the smallest WQE that we use: one cache line.
+const LEAST: usize = 64;
+const SGE_OFFSET: usize = HEADER_SLOTS * SLOT_SIZE;
+const SIZE_OFFSET: usize = offset_of!(Receive, wqe_size);
+const TAG_OFFSET: usize = offset_of!(Receive, tag);
 /// Sizes have 16 bits, and one entry stays free so that a full ring does not look empty.
 const MAX_DEPTH: u32 = (1 << 15) - 1;
+/// No message is longer, so more room in a receive makes no difference.
+const MAX_MESSAGE: u32 = 1 << 31;
 
-/// What both kinds of queue share.
+/// What both kinds of queue share. A WQE's type, and its tag in a QP's own queue, are written once.
 #[derive(Debug)]
 struct Entries {
-    ring: Ring<USED>,
-    stride: u32,
+    wqes: Wqes<LEAST>,
     posted: u32,
-    bell: QueueDoorbell,
+    doorbell: QueueDoorbell,
+    /// The same memory as `wqes`.
+    slots: Ring<SLOT_SIZE>,
     memory: RingMemory,
 }
 
 impl Entries {
-    fn new(dma: &DmaSpace, bell: Kind, stride: usize, depth: u32) -> Result<Self, RingError> {
+    fn new(dma: &DmaSpace, doorbell: Kind, sges: usize, depth: u32) -> Result<Self, RingError> {
         check_size("the receive queue depth", depth, 1, MAX_DEPTH)?;
-        let size = (depth + 1).next_power_of_two();
-        let len = size as usize * stride;
-        let memory = RingMemory::new(dma, len, "a receive queue")?;
-        let mut ring: Ring<USED> = memory.ring(0, len);
+        let (size, stride) = (
+            (depth + 1).next_power_of_two(),
+            SGE_OFFSET + sges * SLOT_SIZE,
+        );
+        let len = size as usize * stride.next_power_of_two();
+        // The card is told of the pages that it uses, so that the last ones are marked as such.
+        let memory = RingMemory::with_spare(dma, size as usize * stride, len, "a receive queue")?;
+        let mut wqes = memory.wqes(size, stride);
         for index in 0..size {
-            let header = Receive {
+            wqes.wqe(index).write::<0, _>(Receive {
                 wqe_type: kind::RECEIVE,
-                wqe_size: HEADER_SLOTS as u8 + 1,
                 tag: index.into(),
                 ..Receive::default()
-            };
-            ring.unit(index as usize * stride).write::<0, _>(header);
+            });
         }
         Ok(Self {
-            ring,
-            stride: stride as u32,
+            wqes,
             posted: 0,
-            bell: QueueDoorbell::new(bell, size),
+            doorbell: QueueDoorbell::new(doorbell, size),
+            slots: memory.ring(0, len),
             memory,
         })
     }
 
     #[inline(always)]
-    fn position(&self, number: u32) -> usize {
-        number.wrapping_mul(self.stride) as usize
+    fn sges(&self) -> usize {
+        self.wqes.stride() / SLOT_SIZE - HEADER_SLOTS
+    }
+
+    /// Takes the next WQE, for that many SGEs.
+    #[inline(always)]
+    fn take(&mut self, sges: usize) -> Unit<'_, LEAST> {
+        let number = self.posted;
+        self.posted = number.wrapping_add(1);
+        let wqe = self.wqes.wqe(number);
+        wqe.write::<SIZE_OFFSET, _>((HEADER_SLOTS + sges) as u8);
+        wqe
     }
 
     /// Returns the WQE.
     #[inline(always)]
-    fn post(&mut self, buffer: Sge) -> Unit<'_, USED> {
-        let position = self.position(self.posted);
-        self.posted = self.posted.wrapping_add(1);
-        let wqe = self.ring.unit(position);
-        wqe.write::<SEGMENT_OFFSET, _>(buffer.entry());
+    fn post(&mut self, buffer: Sge) -> Unit<'_, LEAST> {
+        let wqe = self.take(1);
+        wqe.write::<SGE_OFFSET, _>(buffer.entry());
         wqe
     }
 
+    /// Writes as many SGEs as fit into the next WQE. Returns how many, and the bytes that they hold.
+    #[inline(always)]
+    fn scatter(&mut self, buffers: impl Iterator<Item = Sge>) -> (usize, u32) {
+        let (start, mut count, mut len) = (self.wqes.offset(self.posted) + SGE_OFFSET, 0, 0_u32);
+        for buffer in buffers.take(self.sges()) {
+            self.slots
+                .unit(start + count * SLOT_SIZE)
+                .write::<0, _>(buffer.entry());
+            (count, len) = (count + 1, len.saturating_add(buffer.len));
+        }
+        (count, len.min(MAX_MESSAGE))
+    }
+
     fn snapshot(&self, outstanding: u32) -> Snapshot {
-        let producer = self.position(self.posted);
-        let consumer = self.position(self.posted.wrapping_sub(outstanding));
         Snapshot::of(
-            &self.ring,
+            &self.slots,
             self.memory.address(),
-            self.stride as usize,
-            producer,
-            consumer,
+            (self.doorbell.size(), self.wqes.stride()),
+            self.wqes.offset(self.posted),
+            self.wqes.offset(self.posted.wrapping_sub(outstanding)),
         )
     }
 
     fn release(self) {
-        drop(self.ring);
+        drop((self.wqes, self.slots));
         self.memory.release();
     }
 }
@@ -97,14 +120,15 @@ pub struct ReceiveRing {
 }
 
 impl ReceiveRing {
-    /// Allocates an empty ring for `depth` receives.
-    pub fn new(dma: &DmaSpace, mode: WqeMode, depth: u32) -> Result<Self, RingError> {
-        let stride = match mode {
-            WqeMode::Static => STATIC_STRIDE,
-            WqeMode::Variable => USED,
+    /// Allocates an empty ring for `depth` receives, with room for at least `sges` in each.
+    pub fn new(dma: &DmaSpace, mode: WqeMode, depth: u32, sges: u32) -> Result<Self, RingError> {
+        check_size("the number of SGEs in a receive", sges, 0, mode.max_sges())?;
+        let sges = match mode {
+            WqeMode::Static => STATIC_MAX_SGES,
+            WqeMode::Variable => (sges as usize).max((LEAST - SGE_OFFSET) / SLOT_SIZE),
         };
         Ok(Self {
-            entries: Entries::new(dma, Kind::Rq, stride, depth)?,
+            entries: Entries::new(dma, Kind::Rq, sges, depth)?,
             oldest: 0,
             depth,
         })
@@ -117,17 +141,18 @@ impl ReceiveRing {
 
     /// Its size in WQEs, for firmware.
     pub fn size(&self) -> u32 {
-        self.entries.bell.size()
+        self.entries.doorbell.size()
     }
 
     /// The scatter/gather entries that a WQE has room for, which tells firmware the stride.
+    #[inline(always)]
     pub fn sges(&self) -> u32 {
-        (self.entries.stride as usize / SLOT_SIZE - HEADER_SLOTS) as u32
+        self.entries.sges() as u32
     }
 
     /// Names the QP that firmware made of it.
     pub fn set_id(&mut self, qpn: u32) {
-        self.entries.bell.set_id(qpn);
+        self.entries.doorbell.set_id(qpn);
     }
 
     /// The number of the next receive.
@@ -161,16 +186,40 @@ impl ReceiveRing {
         self.entries.post(buffer);
     }
 
+    /// Writes a receive into several buffers, and returns the longest message that fits them. The
+    /// caller has checked [`room`](Self::room).
+    #[inline]
+    pub fn post_scatter(&mut self, buffers: impl Iterator<Item = Sge>) -> u32 {
+        debug_assert!(self.room() > 0);
+        let (count, len) = self.entries.scatter(buffers);
+        if count == 0 {
+            // As in Linux: here the card wants one SGE, even if it is empty.
+            self.entries.post(Sge {
+                address: 0,
+                key: 0,
+                len: 0,
+            });
+        } else {
+            self.entries.take(count);
+        }
+        len
+    }
+
+    /// Empties it, as firmware does when the QP is reset.
+    pub fn reset(&mut self) {
+        (self.entries.posted, self.oldest) = (0, 0);
+    }
+
     /// Hands everything posted to the card.
     #[inline(always)]
-    pub fn ring(&self, ringer: &mut DoorbellWriter) {
-        ringer.ring(self.entries.bell.at(self.entries.posted));
+    pub fn ring(&self, writer: &mut DoorbellWriter) {
+        writer.ring(self.entries.doorbell.at(self.entries.posted));
     }
 
     /// The tag that the next completion must carry, if a receive is outstanding.
     #[inline(always)]
     pub fn next_tag(&self) -> u32 {
-        self.entries.bell.index(self.oldest)
+        self.entries.doorbell.index(self.oldest)
     }
 
     /// Frees the oldest receive.
@@ -182,7 +231,7 @@ impl ReceiveRing {
 
     /// A copy of the start of the oldest WQE.
     pub fn oldest_wqe(&self) -> WqeCopy {
-        WqeCopy::of(&self.entries.ring, self.entries.position(self.oldest))
+        WqeCopy::of(&self.entries.slots, self.entries.wqes.offset(self.oldest))
     }
 
     /// A copy of the ring around the oldest receive.
@@ -204,7 +253,7 @@ pub struct SharedReceiveRing(Entries);
 impl SharedReceiveRing {
     /// Allocates an empty ring for `depth` receives.
     pub fn new(dma: &DmaSpace, depth: u32) -> Result<Self, RingError> {
-        Entries::new(dma, Kind::Srq, STATIC_STRIDE, depth).map(Self)
+        Entries::new(dma, Kind::Srq, STATIC_MAX_SGES, depth).map(Self)
     }
 
     /// Its page list, for firmware.
@@ -214,26 +263,38 @@ impl SharedReceiveRing {
 
     /// Its size in WQEs, for firmware.
     pub fn size(&self) -> u32 {
-        self.0.bell.size()
+        self.0.doorbell.size()
     }
 
     /// Names the queue that firmware made of it.
     pub fn set_id(&mut self, id: u32) {
-        self.0.bell.set_id(id);
+        self.0.doorbell.set_id(id);
     }
 
     /// Writes a receive whose completion will carry `tag`.
     #[inline(always)]
     pub fn post(&mut self, tag: u32, buffer: Sge) {
-        self.0
-            .post(buffer)
-            .write::<{ offset_of!(Receive, tag) }, _>(tag.to_le());
+        self.0.post(buffer).write::<TAG_OFFSET, _>(tag.to_le());
+    }
+
+    /// The same into several buffers. Returns the longest message that fits them.
+    #[inline]
+    pub fn post_scatter(&mut self, tag: u32, buffers: impl Iterator<Item = Sge>) -> u32 {
+        let (count, len) = self.0.scatter(buffers);
+        self.0.take(count).write::<TAG_OFFSET, _>(tag.to_le());
+        len
+    }
+
+    /// The scatter/gather entries that a WQE has room for.
+    #[inline(always)]
+    pub fn sges(&self) -> u32 {
+        self.0.sges() as u32
     }
 
     /// Hands everything posted to the card.
     #[inline(always)]
-    pub fn ring(&self, ringer: &mut DoorbellWriter) {
-        ringer.ring(self.0.bell.at(self.0.posted));
+    pub fn ring(&self, writer: &mut DoorbellWriter) {
+        writer.ring(self.0.doorbell.at(self.0.posted));
     }
 
     /// A copy of the ring around the oldest of the last `outstanding` receives.

@@ -1,8 +1,8 @@
 //! What a send queue can be asked to do, and the header that asks it.
 
-use bnxt_hsi::wqe::{self, RESERVED_LKEY, kind};
+use bnxt_hsi::wqe::{self, RESERVED_LKEY, flags, kind};
 
-/// Local memory for a request.
+/// A scatter/gather entry: local memory for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Sge {
@@ -60,6 +60,9 @@ pub struct Destination {
 #[allow(missing_docs, reason = "the names are those of the verbs")]
 pub enum Operation {
     Send,
+    SendInvalidate {
+        key: u32,
+    },
     Datagram(Destination),
     Write(Remote),
     Read(Remote),
@@ -74,6 +77,20 @@ pub enum Operation {
     },
 }
 
+/// The kind of a work request, as its completion names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+#[allow(missing_docs, reason = "the names are those of the verbs")]
+pub enum Opcode {
+    #[default]
+    Send,
+    Write,
+    Read,
+    FetchAdd,
+    CompareSwap,
+    Receive,
+}
+
 /// A request for a send queue, without its data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -81,11 +98,18 @@ pub struct Request {
     pub operation: Operation,
     /// A word for the peer's completion. Sends and writes can carry one.
     pub immediate: Option<u32>,
-    /// Bits of [`wqe::flags`], other than `INLINE`.
+    /// Any of [`SIGNAL`](Self::SIGNAL), [`FENCE`](Self::FENCE) and [`SOLICITED`](Self::SOLICITED).
     pub flags: u8,
 }
 
 impl Request {
+    /// Its success is to be reported.
+    pub const SIGNAL: u8 = flags::SIGNAL;
+    /// It waits for earlier reads and atomics.
+    pub const FENCE: u8 = flags::READ_FENCE;
+    /// It wakes a peer that waits for solicited events.
+    pub const SOLICITED: u8 = flags::SOLICITED;
+
     /// An unsignalled request with no immediate.
     #[inline(always)]
     pub const fn new(operation: Operation) -> Self {
@@ -96,10 +120,31 @@ impl Request {
         }
     }
 
+    /// Whether it has [`SIGNAL`](Self::SIGNAL).
+    #[inline(always)]
+    pub const fn is_signalled(&self) -> bool {
+        self.flags & Self::SIGNAL != 0
+    }
+
+    /// What its completion will call it.
+    #[inline(always)]
+    pub const fn opcode(&self) -> Opcode {
+        match self.operation {
+            Operation::Send | Operation::SendInvalidate { .. } | Operation::Datagram(_) => {
+                Opcode::Send
+            }
+            Operation::Write(_) => Opcode::Write,
+            Operation::Read(_) => Opcode::Read,
+            Operation::FetchAdd { .. } => Opcode::FetchAdd,
+            Operation::CompareSwap { .. } => Opcode::CompareSwap,
+        }
+    }
+
     /// Its [`wqe::kind`].
     #[inline(always)]
-    pub const fn kind(&self) -> u8 {
+    pub(super) const fn kind(&self) -> u8 {
         match (self.operation, self.immediate) {
+            (Operation::SendInvalidate { .. }, _) => kind::SEND_WITH_INVALIDATE,
             (Operation::Send | Operation::Datagram(_), None) => kind::SEND,
             (Operation::Send | Operation::Datagram(_), Some(_)) => kind::SEND_WITH_IMMEDIATE,
             (Operation::Write(_), None) => kind::WRITE,
@@ -135,6 +180,10 @@ impl Request {
         };
         match self.operation {
             Operation::Send => zerocopy::transmute!(send),
+            Operation::SendInvalidate { key } => zerocopy::transmute!(wqe::Send {
+                immediate: key.into(),
+                ..send
+            }),
             Operation::Datagram(to) => zerocopy::transmute!(wqe::Send {
                 qkey: to.qkey.into(),
                 dest_qpn: (to.qpn & wqe::QPN_MASK).into(),

@@ -22,7 +22,17 @@ pub(super) struct RingMemory {
 impl RingMemory {
     /// Zeroed memory, listed in 4 KiB pages as Linux lists it.
     pub(super) fn new(dma: &DmaSpace, len: usize, purpose: &'static str) -> Result<Self, Error> {
-        let buffer = dma.alloc(len, purpose)?;
+        Self::with_spare(dma, len, len, purpose)
+    }
+
+    /// The same, with more after it that is not listed, to make `total` bytes.
+    pub(super) fn with_spare(
+        dma: &DmaSpace,
+        len: usize,
+        total: usize,
+        purpose: &'static str,
+    ) -> Result<Self, Error> {
+        let buffer = dma.alloc(total, purpose)?;
         match PageList::build(dma, buffer.iova(), len, PAGE_SIZE.ilog2(), PageUse::Ring, 0) {
             Ok(pages) => Ok(Self {
                 buffer: Arc::new(buffer),
@@ -47,6 +57,18 @@ impl RingMemory {
         Ring {
             base: self.buffer.as_ptr().wrapping_add(offset),
             mask: len - UNIT,
+            _buffer: Arc::clone(&self.buffer),
+        }
+    }
+
+    /// `count` WQEs of `stride` bytes at the start of the memory. `count` is a power of two.
+    pub(super) fn wqes<const LEAST: usize>(&self, count: u32, stride: usize) -> Wqes<LEAST> {
+        assert!(count.is_power_of_two() && stride >= LEAST);
+        assert!((count as usize).strict_mul(stride) <= self.buffer.len());
+        Wqes {
+            base: self.buffer.as_ptr(),
+            mask: count - 1,
+            stride,
             _buffer: Arc::clone(&self.buffer),
         }
     }
@@ -113,6 +135,11 @@ impl<const UNIT: usize> Ring<UNIT> {
         unsafe { self.field::<T, AT>(position).read_unaligned() }
     }
 
+    /// The unit at `position`, in a ring that the card may be writing.
+    pub(super) fn words(&self, position: usize) -> Words<'_, UNIT> {
+        Words(self.field::<u8, 0>(position), PhantomData)
+    }
+
     /// Fills `into` with whole units from `position` on, word by word: the card may be writing.
     pub(super) fn copy_out(&self, position: usize, into: &mut [u8]) {
         const WORD: usize = size_of::<u64>();
@@ -123,6 +150,38 @@ impl<const UNIT: usize> Ring<UNIT> {
                 *copy = word.load::<0>().to_le_bytes();
             }
         }
+    }
+}
+
+/// A circle of WQEs of one size, which is at least `LEAST` bytes and need not be a power of two.
+#[derive(Debug)]
+pub(super) struct Wqes<const LEAST: usize> {
+    /// With `(mask + 1) * stride` bytes of `_buffer` behind it.
+    base: *mut u8,
+    mask: u32,
+    stride: usize,
+    _buffer: Arc<DmaBuf>,
+}
+
+// SAFETY: as for `Ring`.
+unsafe impl<const LEAST: usize> Send for Wqes<LEAST> {}
+
+impl<const LEAST: usize> Wqes<LEAST> {
+    #[inline(always)]
+    pub(super) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    /// Where the WQE with this free-running number starts.
+    #[inline(always)]
+    pub(super) fn offset(&self, number: u32) -> usize {
+        (number & self.mask) as usize * self.stride
+    }
+
+    /// The start of that WQE, to write to.
+    #[inline(always)]
+    pub(super) fn wqe(&mut self, number: u32) -> Unit<'_, LEAST> {
+        Unit(self.base.wrapping_add(self.offset(number)), PhantomData)
     }
 }
 
@@ -218,10 +277,19 @@ impl<const UNIT: usize> Words<'_, UNIT> {
     /// Reads the word at byte `AT` in one access.
     #[inline(always)]
     pub(super) fn load<const AT: usize>(&self) -> u64 {
+        u64::from_le(self.word::<AT>().load(Ordering::Relaxed))
+    }
+
+    /// Writes the word at byte `AT` in one access.
+    pub(super) fn store<const AT: usize>(&self, value: u64) {
+        self.word::<AT>().store(value.to_le(), Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    fn word<const AT: usize>(&self) -> &AtomicU64 {
         const { assert!(AT.is_multiple_of(size_of::<u64>()) && AT < UNIT) };
         // SAFETY: the word is inside a borrowed ring and aligned, and an atomic may change at any time.
-        let word = unsafe { &*self.0.add(AT).cast::<AtomicU64>() };
-        u64::from_le(word.load(Ordering::Relaxed))
+        unsafe { &*self.0.add(AT).cast::<AtomicU64>() }
     }
 }
 

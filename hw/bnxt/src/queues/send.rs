@@ -3,16 +3,15 @@
 use bnxt_dma::DmaSpace;
 use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::wqe::{
-    HEADER_SLOTS, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS, VARIABLE_MAX_SGES, VARIABLE_SLOT_ALIGN,
-    flags,
+    HEADER_SLOTS, SLOT_SIZE, STATIC_MAX_SGES, STATIC_SLOTS, VARIABLE_SLOT_ALIGN, flags,
 };
 
+use super::doorbell::QueueDoorbell;
 use super::ring::{Ring, RingMemory};
-use super::ringer::QueueDoorbell;
 use super::search::{SearchTable, TableLayout};
 use super::{
-    DoorbellWriter, Format, Operation, Request, RingAddress, RingError, Sge, Snapshot, WqeCopy,
-    WqeMode, check_size,
+    DoorbellWriter, Format, Opcode, Operation, Request, RingAddress, RingError, Sge, Snapshot,
+    WqeCopy, WqeMode, check_size,
 };
 
 /// The slots of a WQE with one segment.
@@ -22,12 +21,15 @@ pub(crate) const STATIC_RESERVE: u32 = 128;
 /// Slot numbers have 16 bits, of which all ones means "none".
 const MAX_SLOTS: u32 = 1 << 15;
 const FLAGS_OFFSET: usize = std::mem::offset_of!(bnxt_hsi::wqe::Send, flags);
+const LENGTH_OFFSET: usize = std::mem::offset_of!(bnxt_hsi::wqe::Send, length);
 
 /// What a send queue must hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SendShape {
     /// The most requests outstanding.
     pub depth: u32,
+    /// The most SGEs in each.
+    pub sges: u32,
     /// The most bytes of inline data in each.
     pub inline: u32,
     /// Whether it is for an RC QP, which needs a retransmission table.
@@ -56,7 +58,7 @@ pub struct SendRing {
     plain_step: usize,
     /// The logarithm of the bytes that the doorbell counts as one.
     unit_shift: u32,
-    bell: QueueDoorbell,
+    doorbell: QueueDoorbell,
     mode: WqeMode,
     data_slots: usize,
     memory: RingMemory,
@@ -67,11 +69,22 @@ impl SendRing {
     pub fn new(dma: &DmaSpace, format: Format, shape: SendShape) -> Result<Self, RingError> {
         let mode = format.wqe_mode;
         check_size("the inline size", shape.inline, 0, Self::inline_limit(mode))?;
+        check_size(
+            "the number of SGEs in a send",
+            shape.sges,
+            0,
+            mode.max_sges(),
+        )?;
         let (data_slots, reserve, unit_slots, plain_slots) = match mode {
             WqeMode::Static => (STATIC_MAX_SGES, STATIC_RESERVE, STATIC_SLOTS, STATIC_SLOTS),
             WqeMode::Variable => {
                 let inline_slots = (shape.inline as usize).div_ceil(SLOT_SIZE);
-                (inline_slots.max(1), 0, 1, PLAIN_SLOTS)
+                (
+                    inline_slots.max(shape.sges as usize).max(1),
+                    0,
+                    1,
+                    PLAIN_SLOTS,
+                )
             }
         };
         let wqe_slots = (HEADER_SLOTS + data_slots) as u32;
@@ -100,7 +113,7 @@ impl SendRing {
             oldest: 0,
             plain_step: plain_slots * SLOT_SIZE,
             unit_shift: (unit_slots * SLOT_SIZE).ilog2(),
-            bell: QueueDoorbell::new(Kind::Sq, size as u32),
+            doorbell: QueueDoorbell::new(Kind::Sq, size as u32),
             mode,
             data_slots,
             memory,
@@ -109,11 +122,7 @@ impl SendRing {
 
     /// The most inline data that any ring in this mode takes.
     pub const fn inline_limit(mode: WqeMode) -> u32 {
-        let slots = match mode {
-            WqeMode::Static => STATIC_MAX_SGES,
-            WqeMode::Variable => VARIABLE_MAX_SGES,
-        };
-        (slots * SLOT_SIZE) as u32
+        mode.max_sges() * SLOT_SIZE as u32
     }
 
     /// Its page list, for firmware.
@@ -123,10 +132,11 @@ impl SendRing {
 
     /// Its size, for firmware: in WQEs if they are static, else in slots.
     pub fn size(&self) -> u32 {
-        self.bell.size()
+        self.doorbell.size()
     }
 
     /// The scatter/gather entries that a WQE has room for, for firmware.
+    #[inline(always)]
     pub fn sges(&self) -> u32 {
         self.data_slots as u32
     }
@@ -139,7 +149,7 @@ impl SendRing {
 
     /// Names the QP that firmware made of it.
     pub fn set_id(&mut self, qpn: u32) {
-        self.bell.set_id(qpn);
+        self.doorbell.set_id(qpn);
     }
 
     /// Gives an RC queue the first PSN and the path MTU in bytes, as firmware was told them.
@@ -191,6 +201,25 @@ impl SendRing {
             self.slots.unit(start).write::<0, _>(first);
         }
         self.fill_table(request, number, start, data.len);
+        wqe
+    }
+
+    /// Writes a request with as many of `data` as a WQE has room for. The caller has checked
+    /// [`room`](Self::room).
+    #[inline]
+    pub fn post_gather(&mut self, request: &Request, data: impl Iterator<Item = Sge>) -> Position {
+        debug_assert!(self.room() > 0);
+        let (mut slots, mut length) = (HEADER_SLOTS, 0_u32);
+        for sge in data.take(self.data_slots) {
+            let at = self.position.wrapping_add(slots * SLOT_SIZE);
+            self.slots.unit(at).write::<0, _>(sge.entry());
+            (slots, length) = (slots + 1, length.wrapping_add(sge.len));
+        }
+        let (wqe, number) = self.take((slots * SLOT_SIZE).max(1 << self.unit_shift));
+        let [first, second] = request.header(slots as u8, length);
+        self.slots.unit(wqe.0).write::<0, _>(first);
+        self.slots.unit(wqe.0 + SLOT_SIZE).write::<0, _>(second);
+        self.fill_table(request, number, wqe.0, length);
         wqe
     }
 
@@ -254,15 +283,15 @@ impl SendRing {
 
     /// Hands everything posted to the card.
     #[inline(always)]
-    pub fn ring(&self, ringer: &mut DoorbellWriter) {
-        ringer.ring(self.bell.at((self.position >> self.unit_shift) as u32));
+    pub fn ring(&self, writer: &mut DoorbellWriter) {
+        writer.ring(self.doorbell.at((self.position >> self.unit_shift) as u32));
     }
 
     /// How many outstanding requests lie before a CQE's index, unless it is beyond them all.
     #[inline(always)]
     pub fn count_before(&self, consumer: u16) -> Option<u32> {
         let count = self
-            .bell
+            .doorbell
             .index(u32::from(consumer).wrapping_sub(self.oldest()));
         (count <= self.outstanding()).then_some(count)
     }
@@ -298,6 +327,21 @@ impl SendRing {
         self.oldest = number;
     }
 
+    /// The bytes that a request moves.
+    #[inline(always)]
+    pub fn length(&self, wqe: Position, opcode: Opcode) -> u32 {
+        match opcode {
+            Opcode::FetchAdd | Opcode::CompareSwap => size_of::<u64>() as u32,
+            _ => u32::from_le(self.slots.read::<LENGTH_OFFSET, _>(wqe.0)),
+        }
+    }
+
+    /// Empties it, as firmware does when the QP is reset.
+    pub fn reset(&mut self) {
+        self.full_at = self.full_at.wrapping_sub(self.oldest);
+        (self.position, self.posted, self.oldest) = (0, 0, 0);
+    }
+
     /// A copy of the start of a WQE.
     pub fn wqe(&self, wqe: Position) -> WqeCopy {
         WqeCopy::of(&self.slots, wqe.0)
@@ -307,7 +351,13 @@ impl SendRing {
     pub fn snapshot(&self, oldest: Option<Position>) -> Snapshot {
         let consumer = oldest.map_or(self.position, |wqe| wqe.0);
         let stride = 1 << self.unit_shift;
-        Snapshot::of(&self.slots, self.address(), stride, self.position, consumer)
+        Snapshot::of(
+            &self.slots,
+            self.address(),
+            (self.size(), stride),
+            self.position,
+            consumer,
+        )
     }
 
     /// Lets its memory be used again, once firmware has destroyed the QP.

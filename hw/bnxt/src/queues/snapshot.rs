@@ -36,19 +36,19 @@ impl Snapshot {
     pub(super) fn of<const UNIT: usize>(
         ring: &Ring<UNIT>,
         address: RingAddress,
-        stride: usize,
+        (size, stride): (u32, usize),
         producer: usize,
         consumer: usize,
     ) -> Self {
         let index = |position| (ring.offset(position) / stride) as u32;
-        let first = consumer.saturating_sub(HISTORY_BYTES);
+        let first = consumer.saturating_sub(HISTORY_BYTES.next_multiple_of(stride));
         let len = ring.len().min(SNAPSHOT_BYTES);
         let mut bytes = [0; SNAPSHOT_BYTES];
         ring.copy_out(first, &mut bytes[..len]);
         Self {
             level: address.level,
             stride: stride as u32,
-            size: (ring.len() / stride) as u32,
+            size,
             producer: index(producer),
             consumer: index(consumer),
             first: index(first),

@@ -14,7 +14,7 @@ const MODES: [WqeMode; 2] = [WqeMode::Static, WqeMode::Variable];
 
 /// Keeps the doorbells, and shows a FIFO that drains by 100 entries at each look.
 #[derive(Default)]
-struct Doorbells {
+pub(crate) struct Doorbells {
     rung: Mutex<Vec<Doorbell>>,
     level: AtomicU32,
     looks: AtomicU32,
@@ -39,7 +39,7 @@ impl Registers for Doorbells {
     }
 }
 
-fn ringer() -> (DoorbellWriter, Arc<Doorbells>) {
+pub(crate) fn writer() -> (DoorbellWriter, Arc<Doorbells>) {
     let doorbells = Arc::new(Doorbells::default());
     let bar = Bar::Trap(doorbells.clone());
     let register = bar.doorbell(0).unwrap();
@@ -53,13 +53,14 @@ fn ringer() -> (DoorbellWriter, Arc<Doorbells>) {
     (DoorbellWriter::new(register, Some(pacing)), doorbells)
 }
 
-fn space() -> DmaSpace {
+pub(crate) fn space() -> DmaSpace {
     DmaSpace::new(Arc::new(NoDevice::default()), Backing::Ordinary)
 }
 
 fn send_ring(wqe_mode: WqeMode, depth: u32) -> SendRing {
     let shape = SendShape {
         depth,
+        sges: 1,
         inline: 0,
         reliable: true,
     };
@@ -119,12 +120,12 @@ fn page_lists_take_the_lowest_level_that_holds_them() {
 #[test]
 fn the_epoch_flips_at_each_wrap_and_indices_count_wqes_modulo_the_size() {
     for (mode, units_per_wqe) in MODES.into_iter().zip([1, 3]) {
-        let (mut ring, (mut ringer, doorbells)) = (send_ring(mode, 2), ringer());
+        let (mut ring, (mut writer, doorbells)) = (send_ring(mode, 2), writer());
         ring.set_id(9);
         let size = ring.size();
         for count in 1..=3 * size {
             post(&mut ring);
-            ring.ring(&mut ringer);
+            ring.ring(&mut writer);
             let units = count * units_per_wqe;
             let expected = Doorbell::roce(Kind::Sq, 9)
                 .with_index(units % size)
@@ -149,11 +150,11 @@ fn a_failed_cqe_counts_wqes_in_static_mode_and_names_a_slot_in_variable_mode() {
 
 #[test]
 fn a_poll_counts_its_entries_through_wraps() {
-    let (mut cq, (mut ringer, _)) = (CompletionRing::new(&space(), 1).unwrap(), ringer());
+    let (mut cq, (mut writer, _)) = (CompletionRing::new(&space(), 1).unwrap(), writer());
     for entries in [0, 5, 3 * cq.size() as usize, 1] {
         cq.begin_poll();
         for _ in 0..entries {
-            cq.advance(&mut ringer);
+            cq.advance(&mut writer);
         }
         assert_eq!(cq.polled(), entries);
     }
@@ -161,9 +162,9 @@ fn a_poll_counts_its_entries_through_wraps() {
 
 #[test]
 fn pacing_looks_rarely_when_calm_and_waits_with_a_bound_when_congested() {
-    let (mut ringer, doorbells) = ringer();
+    let (mut writer, doorbells) = writer();
     let mut looks_during = |count| {
-        (0..count).for_each(|_| ringer.ring(Doorbell::roce(Kind::Sq, 1)));
+        (0..count).for_each(|_| writer.ring(Doorbell::roce(Kind::Sq, 1)));
         doorbells.looks.swap(0, Relaxed)
     };
     assert_eq!(looks_during(1024), 2);
@@ -174,21 +175,4 @@ fn pacing_looks_rarely_when_calm_and_waits_with_a_bound_when_congested() {
     doorbells.level.store(0, Relaxed);
     assert_eq!(looks_during(1023), 10, "the interval doubles");
     assert_eq!(doorbells.rung.lock().unwrap().len(), 2050);
-}
-
-proptest::proptest! {
-    #[test]
-    fn a_table_answers_only_to_the_handle_of_a_tenant_that_is_fit(size in 1..9_u32, flip: u64, bit in 0..64) {
-        let mut table = HandleTable::<u8, 2>::new(size);
-        let handle = handle_for(size - 1, 5);
-        let others = [handle ^ (1_u64 << bit), handle ^ flip.max(1), 0, handle_for(1, 0), u64::MAX];
-        table.insert(handle, 7);
-        assert_eq!((table.get::<0>(handle).copied(), table.get::<1>(handle).copied()), (Some(7), None));
-        table.allow(handle, 1, true);
-        assert_eq!(table.get::<1>(handle).copied(), Some(7));
-        assert!(others.iter().all(|&other| table.get::<0>(other).is_none() && table.remove(other).is_none()));
-        assert_eq!(table.remove(handle), Some(7));
-        table.allow(handle, 1, true);
-        assert!(others.iter().chain([&handle]).all(|&any| table.get::<1>(any).is_none()));
-    }
 }

@@ -201,10 +201,7 @@ impl Agent {
     /// If the core's queue is full, the next keepalive is a second away.
     pub(super) fn keep_alive(&self, id: ConnectionId) {
         if let Some(connection) = self.connections.get(&id) {
-            let _ = self.lanes[connection.endpoint.lane]
-                .mailbox
-                .notices
-                .push(Notice::Keepalive(connection.qp));
+            self.lanes[connection.endpoint.lane].notify(Notice::Keepalive(connection.qp));
         }
     }
 
@@ -231,6 +228,7 @@ impl Agent {
             },
             send_depth: CONNECTION_SEND_DEPTH,
             inline: 0,
+            sges: 1,
             receives: ReceivePlan::Shared(srq),
         };
         let (qp, qpn) = lane.poller.create_qp(&mut services.device, &plan)?;

@@ -46,6 +46,13 @@ pub(super) struct DatagramQp {
 }
 
 impl Lane {
+    /// Tells the core, and returns whether its queue had room.
+    pub fn notify(&self, notice: Notice) -> bool {
+        let is_queued = self.mailbox.notices.push(notice).is_ok();
+        self.poller.wake();
+        is_queued
+    }
+
     pub fn open(
         services: &mut Services,
         core: usize,
@@ -95,6 +102,7 @@ impl DatagramQp {
             kind: QpKind::Datagram { qkey: Q_KEY },
             send_depth: DATAGRAM_SEND_DEPTH,
             inline: 0,
+            sges: 1,
             receives: ReceivePlan::Own(sizes.datagram_receives.depth),
         };
         let (qp, qpn) = poller.create_qp(&mut services.device, &plan)?;
@@ -173,7 +181,7 @@ impl Agent {
         while !self.lanes[lane].mailbox.notices.is_full()
             && let Some(notice) = self.next_notice(lane, now)
         {
-            busy |= self.lanes[lane].mailbox.notices.push(notice).is_ok();
+            busy |= self.lanes[lane].notify(notice);
         }
         busy
     }

@@ -138,7 +138,7 @@ impl DataPath {
     pub(crate) fn poll(&mut self) -> usize {
         let first_new = self.inbound.packets.len();
         let mut work = self.reap();
-        if !self.mailbox.notices.is_empty() || self.waiting.may_move || !self.copying.is_empty() {
+        if self.inbound.is_woken || self.waiting.may_move || !self.copying.is_empty() {
             work += self.slow_path();
         }
         if self.inbound.packets.len() > first_new
@@ -183,6 +183,7 @@ impl DataPath {
             self.take_notice(notice);
             work += 1;
         }
+        self.inbound.is_woken = work == mailbox::DEPTH;
         if work > 0 || self.waiting.may_move {
             work += self.release_waiting();
         }

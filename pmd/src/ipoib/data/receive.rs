@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bnxt_diag::{Class, CompletionStatus, Counter, Direction, DropReason, Probe};
 use bnxt_dma::Pool;
-use bnxt_driver::queues::RecvCompletion;
+use bnxt_driver::queues::{Opcode, RecvCompletion};
 use bnxt_ipoib::LinkAddress;
 use bnxt_ipoib::header::{
     self, GRH_LEN, HARD_HEADER_LEN, HEADER_LEN, HardHeader, Header, RC_RECEIVE_OFFSET,
@@ -40,6 +40,8 @@ pub(super) struct Inbound {
     pub packets: Vec<Packet>,
     /// Whether a receive queue was left short, so that an idle poll must try again.
     pub lacks_buffers: bool,
+    /// Whether the control path may have sent notices.
+    pub is_woken: bool,
     tables: Arc<Tables>,
     /// The last sender that was admitted, for each family.
     last_ipv4: u64,
@@ -57,6 +59,7 @@ impl Inbound {
         Self {
             packets: Vec::with_capacity(capacity),
             lacks_buffers: false,
+            is_woken: false,
             tables,
             last_ipv4: u64::MAX,
             last_ipv6: None,
@@ -218,10 +221,15 @@ impl Sink for Intake<'_> {
     }
 
     #[inline(always)]
-    fn sent(&mut self, _: QueueHandle, _: u64, _: u8, _: Option<bnxt_dma::Packet>) {}
+    fn sent(&mut self, _: QueueHandle, _: u64, _: Opcode, _: Option<bnxt_dma::Packet>) {}
 
     /// The control path hears of it too, and says what happens next.
     fn closed(&mut self, _: QueueHandle, _: CompletionStatus) {}
+
+    fn woken(&mut self, _: impl FnMut(QueueHandle) -> bool) -> usize {
+        self.inbound.is_woken = true;
+        0
+    }
 }
 
 impl DataPath {

@@ -7,8 +7,8 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use bnxt_driver::Event;
+use bnxt_driver::queues::{PSN_MASK, QPN_MASK};
 use bnxt_fabric::{Client, Path, PathState, RcSettings, Services};
-use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
 use bnxt_ibcm::{Mtu, QpSettings};
 use crossbeam_queue::ArrayQueue;
 
@@ -21,10 +21,11 @@ use connections::Connections;
 
 /// The most shared receive queues of one core.
 const MAX_SHARED_QUEUES: u32 = 64;
-/// A core has a place for a QP for this many of its work requests.
+/// A core has a slot for a QP for this many of its work requests.
 const WORK_REQUESTS_PER_QP: u32 = 8;
-/// The most notices on their way to one core. More wait on the control side.
-const NOTICES: usize = 64;
+/// The most requests on their way to one core. More wait on the control path, so that there is
+/// always room for each QP's outcome, which must not be overtaken by its end.
+const REQUESTS: usize = 64;
 
 /// A change in a connection, on its way to the core.
 #[derive(Debug)]
@@ -74,7 +75,7 @@ impl Agent {
             device, hub, pd, ..
         } = services;
         let (poller, idle) = PollerControl::new(device, hub, index, *pd, self.sizes)?;
-        let notices = Arc::new(ArrayQueue::new(NOTICES));
+        let notices = Arc::new(ArrayQueue::new(self.sizes.qps as usize + REQUESTS));
         let path_mtu = device.info().path_mtu.into();
         *verbs = Some(Verbs {
             poller: Poller::new(idle),
@@ -105,17 +106,17 @@ impl Agent {
         }
     }
 
-    /// Stops one core's queue pairs, has `drop_lane` hand them back, and destroys them.
+    /// Stops one core's queue pairs, has `drop_poller` hand them back, and destroys them.
     pub(super) fn close_core(
         &mut self,
         index: usize,
         services: &mut Services,
-        drop_lane: impl FnOnce(),
+        drop_poller: impl FnOnce(),
     ) {
         if let Some(mut core) = self.cores.remove(&index) {
             core.connections.close_all(services);
             core.poller.shut(&mut services.device);
-            drop_lane();
+            drop_poller();
             core.collect_ended(services);
         }
     }
@@ -145,6 +146,9 @@ impl Client for Agent {
     }
 
     fn on_give_up(&mut self, services: &mut Services) {
+        for core in self.cores.values_mut() {
+            core.poller.give_up(&mut services.device);
+        }
         self.shut(services);
     }
 
@@ -243,12 +247,13 @@ impl CoreAgent {
         if let Some(id) = self.qps.get_mut(&qp).and_then(|qp| qp.connection.take()) {
             self.connections.close(services, id);
         }
+        self.deliver_notices();
         self.poller.close_qp(&mut services.device, qp.0);
     }
 
     pub(super) fn close_srq(&mut self, services: &mut Services, queue: SharedQueue) -> Result<()> {
         self.collect_ended(services);
-        self.poller.destroy_srq(&mut services.device, queue.0)?;
+        self.poller.close_srq(queue.0)?;
         self.unreserved += self.shared_depths.remove(&queue).unwrap_or(0);
         Ok(())
     }
@@ -378,15 +383,18 @@ impl CoreAgent {
     }
 
     fn deliver_notices(&mut self) -> bool {
-        let mut busy = false;
-        while let Some(notice) = self.backlog.pop_front() {
-            if let Err(notice) = self.notices.push(notice) {
-                self.backlog.push_front(notice);
-                break;
+        let waiting = self.backlog.len();
+        for notice in std::mem::take(&mut self.backlog) {
+            if matches!(notice, Notice::Incoming(_)) && self.notices.len() >= REQUESTS {
+                self.backlog.push_back(notice);
+            } else if let Err(notice) = self.notices.push(notice) {
+                self.backlog.push_back(notice);
             }
-            self.poller.wake();
-            busy = true;
         }
-        busy
+        let delivered = self.backlog.len() < waiting;
+        if delivered {
+            self.poller.wake();
+        }
+        delivered
     }
 }
