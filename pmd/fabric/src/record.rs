@@ -74,9 +74,7 @@ fn qp(report: &QpReport) -> QpRecord {
         wqe: evidence
             .wqe
             .map_or_else(Vec::new, |wqe| fields(wqe.decode())),
-        cqe: evidence
-            .cqe
-            .map_or_else(Vec::new, |cqe| fields(cqe.decode())),
+        cqe: (evidence.cqe.or(evidence.terminal)).map_or_else(Vec::new, |cqe| fields(cqe.decode())),
         queues,
         ..QpRecord::default()
     }

@@ -11,6 +11,8 @@ pub(super) struct QueueTable {
     pub srqs: HandleTable<Srq>,
     /// By slot: the handles of the latest QP there that had an SRQ, and of that SRQ.
     srq_users: Box<[(u64, u64)]>,
+    /// By slot: the handle of the latest SRQ there that a datagram QP has used.
+    datagram_srqs: Box<[u64]>,
 }
 
 impl QueueTable {
@@ -19,6 +21,7 @@ impl QueueTable {
             qps: HandleTable::new(sizes.qps),
             srqs: HandleTable::new(sizes.srqs),
             srq_users: vec![Default::default(); sizes.qps as usize].into(),
+            datagram_srqs: vec![0; sizes.srqs as usize].into(),
         }
     }
 
@@ -26,8 +29,16 @@ impl QueueTable {
         let handle = qp.info().handle;
         if let Some(srq) = qp.info().srq {
             self.srq_users[slot_of(handle)] = (handle, srq);
+            if qp.is_datagram() {
+                self.datagram_srqs[slot_of(srq)] = srq;
+            }
         }
         self.qps.insert(handle, qp);
+    }
+
+    #[inline(always)]
+    pub(super) fn takes_datagrams(&self, srq: u64) -> bool {
+        self.datagram_srqs.get(slot_of(srq)) == Some(&srq)
     }
 }
 

@@ -22,12 +22,17 @@ impl Poller {
     /// Opens a batch of receives on an SRQ, unless it is gone.
     #[inline(always)]
     pub(crate) fn shared_receiver(&mut self, srq: QueueHandle) -> Option<Receiver<'_>> {
+        let is_datagram = self.queues.takes_datagrams(srq.0);
         let srq = self
             .queues
             .srqs
             .get(srq.0)
             .filter(|_| self.phase == Phase::Running)?;
-        Some(Receiver::new(Queue::Shared(srq), &mut self.common, false))
+        Some(Receiver::new(
+            Queue::Shared(srq),
+            &mut self.common,
+            is_datagram,
+        ))
     }
 }
 
@@ -83,7 +88,7 @@ impl<'poller> Receiver<'poller> {
         }
     }
 
-    /// Whether it is the own queue of a UD QP.
+    /// Whether datagrams may arrive there.
     #[inline(always)]
     pub(crate) fn is_datagram(&self) -> bool {
         self.datagram

@@ -121,7 +121,7 @@ fn closing_delivers_what_has_arrived_flushes_the_rest_and_is_no_error() {
 }
 
 #[test]
-fn flushed_buffers_are_held_until_firmware_has_stopped_the_qp() {
+fn nothing_is_flushed_until_firmware_has_stopped_the_qp() {
     on_both_chips(|pair| {
         let [a, _] = pair.connect(QpOptions::reliable());
         pair.fill(A, a, 5, 8);
@@ -136,43 +136,62 @@ fn flushed_buffers_are_held_until_firmware_has_stopped_the_qp() {
         }
         assert_eq!(
             (reported, pair.net[A].hub.stats().total.buffers.posted),
-            (5, 5)
+            (0, 5)
         );
-        assert!(pair.until_closed(A).1.is_some());
+        let (outcomes, error) = pair.until_closed(A);
+        assert!(outcomes.len() == 5 && error.is_some());
         pair.assert_at_rest(A);
         assert_eq!(pair.net[A].hub.dump().entries.len(), 1);
     });
 }
 
 #[test]
-fn a_cq_overrun_fails_its_qps_and_frees_their_buffers() {
+fn a_cq_overrun_fails_its_qps_and_the_core_carries_on() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(8).unwrap();
         let options = QpOptions::reliable;
-        let [a, _] = pair
-            .net
-            .connect([(A, options()), (B, options().shared_receives(queue))]);
-        let [_, bystander] = pair.connect(options());
-        pair.core(B).shared_receives(queue).unwrap().fill(8, 64);
-        pair.fill(B, bystander, 3, 64);
+        let ends = [(A, options()), (B, options().shared_receives(queue))];
+        for round in 1..=3 {
+            let [a, _] = pair.net.connect(ends.clone());
+            let [_, bystander] = pair.connect(options());
+            assert_eq!(pair.core(B).shared_receives(queue).unwrap().fill(8, 64), 8);
+            pair.fill(B, bystander, 3, 64);
+            pair.post(A, a, Request::send(), b"before");
+            assert_eq!(pair.message(B).1, b"before");
+            overrun_next_completion(pair);
+            pair.post(A, a, Request::send(), b"lost");
+
+            let ends = [pair.until_closed(B), pair.until_closed(B)];
+            assert!(ends.iter().all(|(_, error)| *error == Some(Status::FATAL)));
+            assert_eq!(ends[0].0.len() + ends[1].0.len(), 7 + 3);
+            pair.assert_at_rest(B);
+            pair.core(B).poll().unwrap();
+            assert_eq!(pair.net[B].hub.dump().entries.len(), 2 * round);
+            pair.until_closed(A);
+        }
+    });
+}
+
+fn overrun_next_completion(pair: &Pair) {
+    let overrun = RdmaFault::CqOverrun { qpn: None };
+    pair.net[B].card.inject(Fault::Rdma(overrun));
+}
+
+#[test]
+fn a_cq_that_cannot_be_replaced_loses_the_device() {
+    on_both_chips(|pair| {
+        let [a, b] = pair.connect(QpOptions::reliable());
+        pair.fill(B, b, 3, 64);
+        overrun_next_completion(pair);
         pair.net[B]
             .card
-            .inject(Fault::Rdma(RdmaFault::CqOverrun { qpn: None }));
-        pair.post(A, a, Request::send(), b"x");
-
-        let ends = [pair.until_closed(B), pair.until_closed(B)];
-        assert!(ends.iter().all(|(_, error)| error.is_some()));
-        assert_eq!(
-            ends.iter()
-                .map(|(outcomes, _)| outcomes.len())
-                .sum::<usize>(),
-            3
-        );
+            .inject(Fault::FailCommand("CREATE_CQ".into()));
+        pair.post(A, a, Request::send(), b"lost");
+        assert_eq!(pair.until_closed(B).0.len(), 3);
         pair.assert_at_rest(B);
         let error = pair.core(B).poll().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::DeviceLost);
-        assert!(error.to_string().contains("completion queue"));
-        assert_eq!(pair.net[B].hub.dump().entries.len(), 2);
+        assert!(error.to_string().contains("could not be replaced"));
     });
 }
 

@@ -94,7 +94,7 @@ fn a_region_of_another_nic_is_not_taken_for_ours() {
 }
 
 #[test]
-fn a_qp_that_firmware_will_not_stop_keeps_its_shared_buffers_out_of_use() {
+fn a_qp_that_firmware_will_not_stop_costs_the_device_and_no_buffer() {
     on_both_chips(|pair| {
         let queue = pair.core(B).create_shared_queue(4).unwrap();
         let options = QpOptions::reliable;
@@ -107,23 +107,25 @@ fn a_qp_that_firmware_will_not_stop_keeps_its_shared_buffers_out_of_use() {
             .unwrap()
             .post(0, buffer)
             .unwrap();
-        for command in ["MODIFY_QP", "DESTROY_QP"] {
-            pair.net[B].card.inject(Fault::FailCommand(command.into()));
-        }
+        pair.net[B]
+            .card
+            .inject(Fault::FailCommand("MODIFY_QP".into()));
         pair.core(B).close_qp(b).unwrap();
-        pair.until_closed(B);
-        pair.settle();
-        let refusal = pair.core(B).close_shared_queue(queue).unwrap_err();
-        assert!(refusal.to_string().contains("may still write"), "{refusal}");
-
-        // The loss of a CQ shuts every lane, though the card goes on.
-        let [other, _] = pair.net.connect([(B, options()), (A, options())]);
-        let overrun = RdmaFault::CqOverrun { qpn: None };
-        pair.net[B].card.inject(Fault::Rdma(overrun));
-        pair.post(B, other, Request::read(Remote::new(0, 0)), b"x");
-        pair.until_closed(B);
-        let buffers = pair.net[B].hub.stats().total.buffers;
-        assert_eq!((buffers.free, buffers.posted), (buffers.total - 1, 1));
+        let completions = pair.take_all(B);
+        let is_fatal = |completion: &Completion| {
+            matches!(
+                completion,
+                Completion::Closed {
+                    error: Some(Status::FATAL),
+                    ..
+                }
+            )
+        };
+        assert_eq!(completions.len(), 2, "{completions:?}");
+        assert!(completions.iter().any(is_fatal));
+        pair.assert_at_rest(B);
+        let error = pair.core(B).poll().unwrap_err();
+        assert!(error.to_string().contains("would not stop a QP"), "{error}");
     });
 }
 
@@ -140,9 +142,10 @@ fn work_is_flushed_when_the_management_qp_fails() {
 
         pair.settle();
         let dump = pair.net[B].hub.dump();
-        let [record] = &dump.entries[..] else {
+        let [record, flushed] = &dump.entries[..] else {
             panic!("{dump:?}")
         };
+        assert_eq!(flushed.status, CompletionStatus::FatalErr);
         assert_eq!(
             (record.qpn, &*record.qp_type, record.status),
             (bnxt_ibcm::GSI_QPN, "gsi", CompletionStatus::GeneralErr)

@@ -88,9 +88,11 @@ pub struct Evidence {
     pub status: WcStatus,
     /// The card's code for the CQE's error.
     pub vendor_status: u8,
-    /// That CQE.
+    /// That failed CQE.
     pub cqe: Option<Cqe>,
-    /// The request that it blames.
+    /// The CQE with which the card said that the QP had stopped.
+    pub terminal: Option<Cqe>,
+    /// The request that the failed CQE blames.
     pub wqe: Option<WqeCopy>,
     /// Why the CQE was refused, if it fitted no request.
     pub refusal: Option<&'static str>,

@@ -49,7 +49,7 @@ impl Cq {
             Completion::Received(receive) => (receive.handle, check_receive(queues, receive)),
             Completion::Terminal { handle, consumer } => (
                 handle,
-                Ok(self.check_terminal(queues, handle, consumer, handler)),
+                Ok(self.check_terminal(queues, handle, cqe, consumer, handler)),
             ),
             Completion::Discarded => (0, Ok(Verdict::Settled)),
             Completion::Unknown => (0, Err(NO_SUCH_QP)),
@@ -132,6 +132,7 @@ impl Cq {
         &mut self,
         queues: &mut impl Queues<B>,
         handle: u64,
+        cqe: Cqe,
         consumer: Option<u16>,
         handler: &mut impl Handler<B>,
     ) -> Verdict<B> {
@@ -144,6 +145,9 @@ impl Cq {
             && !self.complete_sends(handle, qp, count, handler)
         {
             return Verdict::Unfinished;
+        }
+        if let Some(qp) = queues.qp(handle) {
+            qp.evidence.terminal = Some(cqe);
         }
         Verdict::QpError(WcStatus::WrFlushErr, 0, None)
     }
