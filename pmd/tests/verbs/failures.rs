@@ -5,7 +5,7 @@ use bnxt_sim::{Fault, RdmaFault};
 use pmd::ErrorKind;
 use pmd::verbs::{Access, QpOptions, Request, Status};
 
-use crate::pair::{A, B, on_both_chips};
+use crate::pair::{A, B, Pair, on_both_chips};
 
 const FLUSHED: Option<Status> = Some(Status::FLUSHED);
 

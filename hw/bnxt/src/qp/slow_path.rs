@@ -1,5 +1,7 @@
 //! CQEs that report a failure or make no sense, and successes that the fast path leaves.
 
+use bnxt_hsi::cqe::receive_status;
+
 use super::{Cq, Failed, Handler, Queues, WcStatus};
 use crate::queues::{Completion, Cqe, Opcode, RecvCompletion, WqeCopy};
 use crate::{QpState, Qpn};
@@ -205,8 +207,13 @@ fn is_oversize_datagram(receive: &RecvCompletion) -> bool {
 
 fn check_receive<B>(
     queues: &mut impl Queues<B>,
-    receive: RecvCompletion,
+    mut receive: RecvCompletion,
 ) -> Result<Verdict<B>, Refusal> {
+    // An SRQ's tags show no gap, so no message is delivered after a CQE that may have been one.
+    let qp = queues.qp(receive.handle);
+    if qp.is_some_and(|qp| qp.rq.is_none() && qp.evidence.refusal.is_some()) {
+        receive.status = receive_status::FLUSHED;
+    }
     let status = WcStatus::of_receive(receive.status);
     let srq = match queues.qp(receive.handle) {
         Some(qp) if qp.is_datagram() != receive.source_qpn.is_some() => return Err(WRONG_QUEUE),
