@@ -8,11 +8,11 @@ use std::thread;
 use std::time::Duration;
 
 use pmd::smoltcp::Device;
+use pmd::smoltcp::iface::{Config, Context, Interface, SocketSet};
+use pmd::smoltcp::socket::tcp::{Socket, SocketBuffer};
+use pmd::smoltcp::time::Instant;
+use pmd::smoltcp::wire::{HardwareAddress, IpCidr};
 use pmd::{Cidr, Core, Ipoib, Nic};
-use smoltcp::iface::{Config, Context, Interface, SocketSet};
-use smoltcp::socket::tcp::{Socket, SocketBuffer};
-use smoltcp::time::Instant;
-use smoltcp::wire::{HardwareAddress, IpCidr};
 
 const DEVICE: &str = "sim:wire=echo";
 const SERVER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);

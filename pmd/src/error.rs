@@ -28,6 +28,10 @@ pub enum ErrorKind {
     Connection,
     /// The application's own failure, from [`Error::other`].
     Other,
+    /// A datagram is above the MTU of its peer or group.
+    TooBig,
+    /// There is no route to a datagram's destination, or its next hop does not answer.
+    Unreachable,
 }
 
 /// A failure. Its message names the step, the values, the reason and the remedy.

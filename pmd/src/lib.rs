@@ -8,7 +8,7 @@
 //! | Open a device | [`Nic::builder`], with an [`Ipoib`] link if you want IP |
 //! | Get its cores | [`Nic::run`] for pinned threads, or [`Nic::ports`] for your own |
 //! | Move IP packets without a copy | [`Core::poll`], [`Core::recv`], [`Core::send`] |
-//! | Use UDP | [`Core::send_udp`], [`Core::recv_udp`] |
+//! | Use UDP | [`Core::bind_udp`], or [`Core::send_udp`] and [`Core::recv_udp`] for every port |
 //! | Use TCP | The module `smoltcp`, behind the feature of that name |
 //! | Use RDMA | [`verbs`] |
 //! | Let `pmd-ctl` see the program | [`NicBuilder::control_socket`] |
@@ -62,7 +62,7 @@ pub use builder::NicBuilder;
 pub use cidr::Cidr;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
-pub use ipoib::{Ipoib, Mode, UdpDatagram};
+pub use ipoib::{Ipoib, Mode, UdpDatagram, UdpSocket};
 pub use nic::Nic;
 pub use packet::Packet;
 pub use stopper::Stopper;

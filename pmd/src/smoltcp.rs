@@ -1,8 +1,11 @@
 //! A core as a device of `smoltcp` 0.14, which gives applications TCP.
+//!
+//! That crate's modules are re-exported here, so a program needs no dependency of its own on it.
 
 use bnxt_diag::DropReason;
-use smoltcp::phy::{self, DeviceCapabilities, Medium};
+use smoltcp::phy::{DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
+pub use smoltcp::{iface, phy, socket, storage, time, wire};
 
 use crate::{Batch, Core, Packet, Result};
 
@@ -22,7 +25,7 @@ pub struct Device<'core> {
 }
 
 impl<'core> Device<'core> {
-    /// Takes over all that `core` receives.
+    /// Takes over all that `core` receives, except for the ports of its [`UdpSocket`](crate::UdpSocket)s.
     pub fn new(core: &'core mut Core) -> Self {
         let discard = vec![0; core.mtu()].into();
         Self {

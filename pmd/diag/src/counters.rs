@@ -84,5 +84,6 @@ catalogue! {
         Tun "tun" "The TUN interface did not take it: it was down or gone.",
         TunQueueFull "tun_queue_full" "The TUN interface's queue was full: programs sent faster than pmd read.",
         SocketFull "socket_full" "The queue of the application's UDP socket was full.",
+        Reassembly "reassembly" "A UDP datagram's fragments did not all arrive within 1 s, did not fit together, or found no buffer.",
     }
 }

@@ -9,6 +9,7 @@ mod live;
 mod mailbox;
 mod settings;
 mod sizes;
+mod socket;
 mod udp;
 
 use std::time::Duration;
@@ -19,6 +20,7 @@ use bnxt_ipoib::Routes;
 pub(crate) use data::{DataPath, IdleDataPath};
 pub use live::{LinkControl, LinkSettings, Route};
 pub use settings::{Ipoib, Mode};
+pub use socket::UdpSocket;
 pub use udp::UdpDatagram;
 
 use crate::{Batch, Core, Packet};

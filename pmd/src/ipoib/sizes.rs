@@ -39,6 +39,14 @@ pub(super) struct ReceiveSizes {
 }
 
 impl Sizes {
+    /// The shortest backlog at which a receive queue gets no more buffers.
+    pub fn least_backlog(&self) -> usize {
+        match self.shared_receives.backlog {
+            0 => self.datagram_receives.backlog,
+            shared => shared.min(self.datagram_receives.backlog),
+        }
+    }
+
     pub fn new(pools: PoolSizes, mode: Mode) -> Self {
         let receives = |buffers: usize, most: usize| ReceiveSizes {
             depth: most.min(buffers / 2) as u32,

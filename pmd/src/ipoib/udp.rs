@@ -1,18 +1,30 @@
 //! UDP on the IPoIB link.
 
+use std::fmt;
 use std::net::SocketAddr;
 
 use bnxt_diag::DropReason;
 use bnxt_ipoib::Destination;
-use bnxt_ipoib::ip::{Envelope, Protocol, udp};
+use bnxt_ipoib::ip::{Envelope, Protocol, reassembly, udp};
 
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
-/// A received UDP datagram, still in its packet's buffer.
-#[derive(Debug)]
+/// A received UDP datagram, still in the buffer where it arrived or was reassembled.
 pub struct UdpDatagram {
-    packet: Packet,
+    buffer: Buffer,
     headers: udp::Datagram,
+}
+
+enum Buffer {
+    Packet(Packet),
+    Reassembled(reassembly::Buffer),
+}
+
+impl fmt::Debug for UdpDatagram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (len, from, to) = (self.payload().len(), self.source(), self.destination());
+        write!(f, "UdpDatagram({len} bytes from {from} to {to})")
+    }
 }
 
 impl UdpDatagram {
@@ -20,9 +32,17 @@ impl UdpDatagram {
     /// the right checksums.
     pub fn parse(packet: Packet) -> Result<Self, Packet> {
         match udp::Datagram::parse(&packet) {
-            Some(headers) => Ok(Self { packet, headers }),
+            Some(headers) => Ok(Self {
+                buffer: Buffer::Packet(packet),
+                headers,
+            }),
             None => Err(packet),
         }
+    }
+
+    pub(super) fn reassembled(headers: udp::Datagram, buffer: reassembly::Buffer) -> Self {
+        let buffer = Buffer::Reassembled(buffer);
+        Self { buffer, headers }
     }
 
     /// Who sent it.
@@ -37,11 +57,16 @@ impl UdpDatagram {
 
     /// What it holds.
     pub fn payload(&self) -> &[u8] {
-        &self.packet[self.headers.payload.clone()]
+        let bytes: &[u8] = match &self.buffer {
+            Buffer::Packet(packet) => packet,
+            Buffer::Reassembled(bytes) => bytes,
+        };
+        &bytes[self.headers.payload.clone()]
     }
 }
 
-/// UDP needs no sockets here: a core receives on every port, and may send from any.
+/// UDP without a [socket](Self::bind_udp): a core receives on every unbound port, and may send
+/// from any.
 ///
 /// Datagrams are not fragmented or reassembled, so one must fit in [`mtu`](Self::mtu).
 impl Core {

@@ -11,6 +11,7 @@ mod membership;
 mod mtu;
 mod operator;
 mod set_up;
+mod sockets;
 mod spy;
 mod tcp;
 mod traffic;

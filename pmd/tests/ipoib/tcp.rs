@@ -5,15 +5,15 @@
 use bnxt_sim::Fault;
 use bnxt_sim::wire::Faults;
 use pmd::smoltcp::Device;
-use smoltcp::iface::{Config, Interface, SocketSet};
-use smoltcp::socket::tcp::{Socket, SocketBuffer};
-use smoltcp::time::Instant;
-use smoltcp::wire::{HardwareAddress, IpCidr};
+use pmd::smoltcp::iface::{Config, Interface, SocketSet};
+use pmd::smoltcp::socket::tcp::{Socket, SocketBuffer};
+use pmd::smoltcp::time::Instant;
+use pmd::smoltcp::wire::{HardwareAddress, IpCidr};
 
 use super::*;
 
 #[test]
-fn a_transfer_arrives_intact_over_a_bad_wire() {
+fn a_transfer_arrives_intact_over_a_bad_wire_beside_a_udp_socket() {
     for (chip, mode) in CHIPS.into_iter().zip(MODES) {
         let mut net = star(chip, mode, 1);
         let faults = Faults {
@@ -44,7 +44,13 @@ fn a_transfer_arrives_intact_over_a_bad_wire() {
 
         let data: Vec<u8> = (0..250_000u32).flat_map(u32::to_be_bytes).collect();
         let (mut sent, mut received) = (0, Vec::new());
+        let udp = [0, 1].map(|host| net[host].core().bind_udp(PORT).unwrap());
+        let (mut turns, mut datagrams) = (0..u32::MAX, 0);
         let done = net.run_until(seconds(120), |net| {
+            if turns.next().is_some_and(|turn| turn % 16 == 0) {
+                let _ = udp[1].send_to(net[1].core(), SocketAddr::new(v4(0), PORT), b"beside");
+            }
+            datagrams += std::iter::from_fn(|| udp[0].recv()).count();
             let now = Instant::ZERO + net.clock.elapsed().into();
             for (host, (handle, sockets, interface)) in ends.iter_mut().enumerate() {
                 interface.poll(now, &mut Device::new(net[host].core()), sockets);
@@ -63,5 +69,6 @@ fn a_transfer_arrives_intact_over_a_bad_wire() {
             "{mode}: {} bytes arrived",
             received.len()
         );
+        assert!(datagrams > 0);
     }
 }

@@ -1,7 +1,9 @@
-//! The little of IP that a link needs: headers, ICMP, fragments and UDP. Nothing here allocates.
+//! The little of IP that a link needs: headers, ICMP, fragments and UDP.
+//! Nothing here allocates for a packet.
 
 mod fragment;
 pub mod icmp;
+pub mod reassembly;
 pub mod udp;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

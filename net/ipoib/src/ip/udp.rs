@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use smoltcp::wire::{UDP_HEADER_LEN, UdpPacket};
 
+use super::fragment::Layout;
 use super::{Envelope, Protocol};
 
 /// Bytes of IP and UDP header in a datagram to or from `address`.
@@ -24,6 +25,15 @@ pub fn seal(packet: &mut [u8], source: SocketAddr, destination: SocketAddr) {
     envelope.seal(packet);
 }
 
+/// The address and port that an unfragmented UDP packet is for. No checksum is looked at.
+pub fn destination(packet: &[u8]) -> Option<SocketAddr> {
+    let layout = Layout::of(packet)?;
+    let is_whole = layout.protocol == Protocol::Udp && layout.offset == 0 && !layout.has_more;
+    let header = layout.data.get(..UDP_HEADER_LEN).filter(|_| is_whole)?;
+    let port = UdpPacket::new_unchecked(header).dst_port();
+    Some(SocketAddr::new(super::destination(packet)?, port))
+}
+
 /// A received datagram.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Datagram {
@@ -40,6 +50,16 @@ impl Datagram {
     pub fn parse(packet: &[u8]) -> Option<Self> {
         let (envelope, at) =
             Envelope::open(packet).filter(|(ip, _)| ip.protocol == Protocol::Udp)?;
+        Self::parse_payload(&envelope, packet, at)
+    }
+
+    /// As [`parse`](Self::parse), where the IP header has been read and its payload lies `at`.
+    #[inline]
+    pub(super) fn parse_payload(
+        envelope: &Envelope,
+        packet: &[u8],
+        at: Range<usize>,
+    ) -> Option<Self> {
         let udp = UdpPacket::new_checked(&packet[at.clone()]).ok()?;
         let end = at.start + usize::from(udp.len());
         let intact = match udp.checksum() {

@@ -14,6 +14,7 @@ use bnxt_diag::DropReason;
 use bnxt_driver::QpKind;
 use bnxt_fabric::{Client, ControlQp, Role, Services};
 use bnxt_ibcm::{EventKind, Owner};
+use bnxt_ipoib::header::HEADER_LEN;
 use bnxt_ipoib::ip::IPV6_MIN_MTU;
 use bnxt_ipoib::link::{self, Action, ConnectionId};
 use bnxt_ipoib::private_data::{DISCOVERY_SERVICE, HostRecord};
@@ -96,6 +97,7 @@ impl Agent {
                 mailbox: lane.mailbox.clone(),
                 tables: Arc::clone(&tables),
                 sizes,
+                datagram_mtu: usize::from(ib_mtu) - HEADER_LEN,
                 is_interface: settings.is_interface,
                 first_fragment_id: services.random.u32(..),
                 answers_ping: settings.answers_ping,

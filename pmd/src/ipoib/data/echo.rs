@@ -11,7 +11,6 @@ use crate::ipoib::mailbox::{Ping, Request};
 impl DataPath {
     /// Takes out of the received packets, from `index` on, the echo requests that the link answers
     /// and the replies to `pmd-ctl ping`.
-    #[inline(never)]
     pub(super) fn take_echoes(&mut self, mut index: usize) {
         while let Some(packet) = self.inbound.packets.get(index) {
             match Echo::parse(packet) {

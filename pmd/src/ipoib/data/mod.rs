@@ -3,10 +3,12 @@
 mod congestion;
 mod copies;
 mod echo;
+mod ports;
 mod receive;
 mod refill;
 mod route;
 mod send;
+mod sockets;
 mod waiting;
 
 use std::collections::VecDeque;
@@ -21,6 +23,8 @@ use bnxt_ipoib::link::{MAX_NEIGHBOURS, MAX_PEERS, Resolution};
 use bnxt_ipoib::{Gid, Routes};
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+pub(super) use ports::PortTable;
+pub(super) use sockets::Limit;
 
 use super::live::Tables;
 use super::mailbox::{self, Mailbox, Notice, Peer, Request};
@@ -45,6 +49,7 @@ pub(crate) struct IdleDataPath {
     pub(super) mailbox: Arc<Mailbox>,
     pub(super) tables: Arc<Tables>,
     pub(super) sizes: Sizes,
+    pub(super) datagram_mtu: usize,
     pub(super) is_interface: bool,
     pub(super) first_fragment_id: u32,
     pub(super) answers_ping: bool,
@@ -57,6 +62,7 @@ pub(crate) struct DataPath {
     srq: Option<QueueHandle>,
     mailbox: Arc<Mailbox>,
     sizes: Sizes,
+    datagram_mtu: usize,
     inbound: receive::Inbound,
 
     tables: Arc<Tables>,
@@ -82,6 +88,9 @@ pub(crate) struct DataPath {
     /// When the control path will next send [`Notice::Alarm`].
     alarm: Option<Instant>,
 
+    /// Whether any of the next three may take packets out of the backlog.
+    sorts_packets: bool,
+    sockets: Option<Box<sockets::Sockets>>,
     answers_ping: bool,
     watched_echo_id: Option<u16>,
     /// Never read for a packet that can be posted at once.
@@ -98,6 +107,7 @@ impl DataPath {
             mailbox,
             tables,
             sizes,
+            datagram_mtu,
             is_interface,
             first_fragment_id,
             answers_ping,
@@ -109,6 +119,7 @@ impl DataPath {
             srq,
             mailbox,
             sizes,
+            datagram_mtu,
             inbound: receive::Inbound::new(Arc::clone(&tables), sizes),
             tables,
             neighbours: fixed_table(MAX_CORE_NEIGHBOURS),
@@ -124,6 +135,8 @@ impl DataPath {
             congestion: congestion::Congestion::new(),
             next_fragment_id: first_fragment_id,
             alarm: None,
+            sorts_packets: answers_ping,
+            sockets: None,
             answers_ping,
             watched_echo_id: None,
             clock,
@@ -141,10 +154,8 @@ impl DataPath {
         if self.inbound.is_woken || self.waiting.may_move || !self.copying.is_empty() {
             work += self.slow_path();
         }
-        if self.inbound.packets.len() > first_new
-            && (self.answers_ping || self.watched_echo_id.is_some())
-        {
-            self.take_echoes(first_new);
+        if self.inbound.packets.len() > first_new && self.sorts_packets {
+            self.sort_packets(first_new);
         }
         if work > 0 || self.inbound.lacks_buffers {
             self.refill();
@@ -171,6 +182,14 @@ impl DataPath {
         self.poller.posted_packets() > self.posted_receives()
             || !self.waiting.is_empty()
             || !self.copying.is_empty()
+    }
+
+    #[inline(never)]
+    fn sort_packets(&mut self, first_new: usize) {
+        self.take_datagrams(first_new);
+        if self.answers_ping || self.watched_echo_id.is_some() {
+            self.take_echoes(first_new);
+        }
     }
 
     #[cold]
@@ -215,10 +234,16 @@ impl DataPath {
                     self.claimed = None;
                 }
             }
-            Notice::Alarm => self.alarm = None,
+            Notice::Alarm => {
+                self.alarm = None;
+                self.expire_fragments();
+            }
             Notice::DatagramQp(qp) => self.datagram_qp = qp,
             Notice::Keepalive(qp) => self.send_keepalive(qp),
-            Notice::WatchEchoes(id) => self.watched_echo_id = id,
+            Notice::WatchEchoes(id) => {
+                self.watched_echo_id = id;
+                self.sorts_packets = id.is_some() || self.answers_ping || self.sockets.is_some();
+            }
             Notice::Ping(ping) => self.send_ping(ping),
         }
     }

@@ -278,6 +278,7 @@ impl DataPath {
             return Err(packet);
         }
         self.inbound.packets.push(packet);
+        self.take_datagrams(self.inbound.packets.len() - 1);
         Ok(())
     }
 }

@@ -76,6 +76,9 @@ impl DataPath {
             );
         }
         self.inbound.lacks_buffers = lacks_buffers;
+        if lacks_buffers && self.sockets.is_some() {
+            self.drop_unread_backlog();
+        }
     }
 
     pub(super) fn posted_receives(&mut self) -> usize {

@@ -76,11 +76,7 @@ impl DataPath {
             None if self.neighbours.len() >= MAX_CORE_NEIGHBOURS => {
                 Way::Closed(DropReason::TableFull)
             }
-            None if self.ask(Request::Resolve(next_hop)) => {
-                self.neighbours
-                    .insert(next_hop, Resolution::Pending { overdue: false });
-                Way::Pending { overdue: false }
-            }
+            None if self.start_resolving(next_hop) => Way::Pending { overdue: false },
             None => return Err(packet),
         };
         match way {
@@ -99,6 +95,17 @@ impl DataPath {
                 Ok(())
             }
         }
+    }
+
+    /// Asks for a neighbour that has no entry. False if there is no room for that now.
+    pub(super) fn start_resolving(&mut self, neighbour: IpAddr) -> bool {
+        let is_asked =
+            self.neighbours.len() < MAX_CORE_NEIGHBOURS && self.ask(Request::Resolve(neighbour));
+        if is_asked {
+            let pending = Resolution::Pending { overdue: false };
+            self.neighbours.insert(neighbour, pending);
+        }
+        is_asked
     }
 
     pub(super) fn forward(&mut self, host: Gid, hop: &Hop, packet: Packet) -> Result<(), Packet> {

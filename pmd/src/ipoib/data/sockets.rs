@@ -1,0 +1,209 @@
+//! Sorting received packets into UDP sockets, and the checks of a socket's send.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use bnxt_diag::DropReason;
+use bnxt_ipoib::ip::reassembly::{Outcome, Reassembly, UdpFragment};
+use bnxt_ipoib::ip::udp;
+use bnxt_ipoib::link::{PeerView, Resolution, Transport};
+use bnxt_ipoib::{Destination, Routes};
+
+use super::DataPath;
+use super::ports::{PortTable, Source};
+use crate::{Packet, UdpDatagram};
+
+/// How long a full backlog may go unread before it is taken that only the sockets are read.
+const UNREAD_LIMIT: Duration = Duration::from_millis(10);
+
+/// What a core has once it has bound a port.
+#[derive(Default)]
+pub(super) struct Sockets {
+    ports: PortTable,
+    reassembly: Reassembly,
+    /// Swapped with the new part of the backlog while that is sorted.
+    unsorted: Vec<Packet>,
+    /// The address of the oldest packet in a full backlog, and since when it has been that.
+    unread: Option<(usize, Instant)>,
+}
+
+/// What is known of the path to a destination.
+pub(in crate::ipoib) enum Limit {
+    /// Packets up to this length will fit.
+    Mtu(usize),
+    /// The neighbour is being asked for.
+    Pending,
+    NoAnswer,
+    NoRoute,
+}
+
+impl DataPath {
+    pub(in crate::ipoib) fn port_table(&mut self) -> PortTable {
+        let sockets = self.sockets.get_or_insert_default();
+        sockets.unsorted.reserve(self.inbound.packets.capacity());
+        self.sorts_packets = true;
+        sockets.ports.clone()
+    }
+
+    /// Takes the sockets' datagrams out of the backlog, from `first_new` on.
+    pub(super) fn take_datagrams(&mut self, first_new: usize) {
+        let Some(mut sockets) = self.sockets.take() else {
+            return;
+        };
+        if first_new == 0 {
+            sockets.unread = None;
+        }
+        if !sockets.ports.is_empty() {
+            let mut unsorted = std::mem::take(&mut sockets.unsorted);
+            unsorted.extend(self.inbound.packets.drain(first_new..));
+            for packet in unsorted.drain(..) {
+                let other = self.deliver(&mut sockets, packet);
+                self.inbound.packets.extend(other);
+            }
+            sockets.unsorted = unsorted;
+        }
+        self.sockets = Some(sockets);
+        self.watch_reassembly();
+    }
+
+    /// Hands back a packet that is for no socket.
+    fn deliver(&self, sockets: &mut Sockets, packet: Packet) -> Option<Packet> {
+        let Sockets {
+            ports, reassembly, ..
+        } = sockets;
+        let routes = self.routes();
+        let is_queued = if let Some(to) = udp::destination(&packet) {
+            if !(ports.wants(to.ip(), to.port()) && is_for_us(routes, to.ip())) {
+                return Some(packet);
+            }
+            let (source, pool) = if self.pools.large.owns(&packet.0) {
+                (Source::LargePool, &self.pools.large)
+            } else {
+                (Source::SmallPool, &self.pools.small)
+            };
+            let Ok(datagram) = UdpDatagram::parse(packet) else {
+                self.count_drop(DropReason::BadChecksum);
+                return None;
+            };
+            ports.push(datagram, source, pool.free())
+        } else {
+            let fragment = UdpFragment::parse(&packet);
+            let Some(fragment) = fragment.filter(|it| is_for_us(routes, it.destination())) else {
+                return Some(packet);
+            };
+            let wants_port = |port| ports.wants(fragment.destination(), port);
+            match reassembly.add(&fragment, wants_port, self.clock.now()) {
+                Outcome::Taken => true,
+                Outcome::Unwanted => return Some(packet),
+                Outcome::Whole(headers, buffer) => {
+                    let datagram = UdpDatagram::reassembled(headers, buffer);
+                    ports.push(datagram, Source::Reassembly, reassembly.free_buffers())
+                }
+            }
+        };
+        if !is_queued {
+            self.count_drop(DropReason::SocketFull);
+        }
+        None
+    }
+
+    pub(super) fn expire_fragments(&mut self) {
+        if let Some(sockets) = &mut self.sockets {
+            sockets.reassembly.expire(self.clock.now());
+            self.watch_reassembly();
+        }
+    }
+
+    /// Counts the datagrams that were given up, and asks to be woken for the next.
+    fn watch_reassembly(&mut self) {
+        let Some(Sockets { reassembly, .. }) = self.sockets.as_deref_mut() else {
+            return;
+        };
+        (self.poller.probe()).dropped(DropReason::Reassembly, reassembly.take_lost());
+        if let Some(expiry) = reassembly.next_expiry() {
+            self.set_alarm(expiry);
+        }
+    }
+
+    /// A full backlog stops receiving. So that it cannot starve the sockets of a program that reads
+    /// nothing else, this drops one that goes unread.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn drop_unread_backlog(&mut self) {
+        let backlog = &mut self.inbound.packets;
+        let is_full = backlog.len() >= self.sizes.least_backlog().max(2);
+        let sockets = self.sockets.as_mut();
+        let Some(sockets) = sockets.filter(|sockets| is_full && !sockets.ports.is_empty()) else {
+            return;
+        };
+        let (oldest, now) = (backlog[0].as_ptr().addr(), self.clock.now());
+        sockets.unread.take_if(|(seen, _)| *seen != oldest);
+        let (_, since) = *sockets.unread.get_or_insert((oldest, now));
+        if now < since + UNREAD_LIMIT {
+            self.set_alarm(since + UNREAD_LIMIT);
+        } else {
+            // The oldest stays. For as long as it does, the backlog is known to be unread.
+            let dropped = backlog.drain(1..).count() as u64;
+            self.poller.probe().dropped(DropReason::NotForUs, dropped);
+            self.refill();
+        }
+    }
+
+    /// Whether a packet of `len` bytes can reach `destination` in one piece.
+    pub(in crate::ipoib) fn limit_for(&mut self, destination: IpAddr, len: usize) -> Limit {
+        let mtu = self.mtu();
+        let last = self.last.filter(|last| last.destination == destination);
+        let path_mtu = match (last, self.routes().lookup(destination)) {
+            _ if self.routes().source_for(destination).is_none() => return Limit::NoRoute,
+            (_, Destination::Unreachable) => return Limit::NoRoute,
+            (Some(last), _) => last.hop.mtu,
+            (_, Destination::Local) => mtu,
+            (_, Destination::Group(_)) => self.least_mtu(|view| view.datagram_mtu),
+            (_, Destination::Neighbour(next_hop)) => {
+                return self.limit_for_neighbour(next_hop, len);
+            }
+        };
+        Limit::Mtu(path_mtu.min(mtu))
+    }
+
+    fn limit_for_neighbour(&mut self, next_hop: IpAddr, len: usize) -> Limit {
+        let mtu = self.mtu();
+        let unicast_mtu = |view: &PeerView| match view.transport {
+            Transport::Datagram => view.datagram_mtu.min(mtu),
+            Transport::Connected { mtu: agreed, .. } => agreed.min(mtu),
+            _ => mtu,
+        };
+        let resolution = self.neighbours.get(&next_hop).copied();
+        if let Some(Resolution::Known { host, .. }) = resolution
+            && let Some(peer) = self.peers.get(&host)
+        {
+            return match peer.view.transport {
+                Transport::Unreachable => Limit::NoAnswer,
+                _ => Limit::Mtu(unicast_mtu(&peer.view)),
+            };
+        }
+        if len > mtu || len <= self.least_mtu(unicast_mtu) {
+            // Whichever peer it turns out to be, the answer is the same.
+            return Limit::Mtu(mtu);
+        }
+        match resolution {
+            Some(Resolution::Pending { overdue: true }) => return Limit::NoAnswer,
+            None => _ = self.start_resolving(next_hop),
+            Some(_) => {}
+        }
+        Limit::Pending
+    }
+
+    /// The smallest of the peers' MTUs, or with no peer, that of this host's datagrams.
+    fn least_mtu(&self, mtu_of: impl Fn(&PeerView) -> usize) -> usize {
+        let mtus = self.peers.values().map(|peer| mtu_of(&peer.view));
+        mtus.min().unwrap_or(self.datagram_mtu)
+    }
+}
+
+fn is_for_us(routes: &Routes, address: IpAddr) -> bool {
+    matches!(
+        routes.lookup(address),
+        Destination::Local | Destination::Group(_)
+    )
+}
