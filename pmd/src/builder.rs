@@ -43,6 +43,7 @@ pub struct NicBuilder {
     pub(crate) buffers: Option<usize>,
     pub(crate) large_buffers: Option<usize>,
     pub(crate) queue_pairs: u32,
+    pub(crate) regions: u32,
     pub(crate) work_requests: u32,
     pub(crate) control_socket: Option<ControlSocket>,
     pub(crate) state_dir: Option<PathBuf>,
@@ -69,6 +70,7 @@ impl NicBuilder {
             buffers: None,
             large_buffers: None,
             queue_pairs: DEFAULT_QUEUE_PAIRS,
+            regions: bnxt_fabric::DEFAULT_REGIONS,
             work_requests: DEFAULT_WORK_REQUESTS,
             control_socket: None,
             state_dir: None,
@@ -173,6 +175,14 @@ impl NicBuilder {
     pub fn queue_pairs(self, count: u32) -> Self {
         Self {
             queue_pairs: count,
+            ..self
+        }
+    }
+
+    /// How many memory regions the card makes room for, up to 65,536. The default is 1024.
+    pub fn regions(self, count: u32) -> Self {
+        Self {
+            regions: count,
             ..self
         }
     }
@@ -322,6 +332,7 @@ impl NicBuilder {
             priority: self.priority,
             pfc: self.pfc,
             queue_pairs: self.queue_pairs,
+            regions: self.regions,
             control_socket: self.control_socket.clone(),
             state_dir: self.state_dir.clone(),
             metrics: self.metrics,

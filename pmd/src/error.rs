@@ -86,6 +86,14 @@ impl Error {
         }
     }
 
+    /// Names the builder method that would have prevented it.
+    pub(crate) fn blaming(self, setting: &'static str) -> Self {
+        Self {
+            setting: Some(setting),
+            ..self
+        }
+    }
+
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -115,7 +123,10 @@ impl std::error::Error for Error {}
 #[doc(hidden)]
 impl From<bnxt_dma::Error> for Error {
     fn from(error: bnxt_dma::Error) -> Self {
-        Self::host(error)
+        match error.os_error() {
+            nix::libc::EINVAL | nix::libc::EFAULT => Self::invalid(error.to_string()),
+            _ => Self::host(error),
+        }
     }
 }
 

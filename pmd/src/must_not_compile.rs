@@ -81,3 +81,95 @@
 //!     std::thread::spawn(move || drop(packet));
 //! }
 //! ```
+//!
+//! # The application's own memory
+//!
+//! ```
+//! use pmd::verbs::{Access, OwnedPool, OwnedRegion};
+//!
+//! fn hand_over(core: &pmd::Core, table: Vec<u8>) -> u8 {
+//!     let first = table[0];
+//!     let _region = core.register_owned(table, Access::WRITE);
+//!     first
+//! }
+//! fn take_back(region: OwnedRegion<Vec<u8>>) -> u8 {
+//!     region.into_inner()[0]
+//! }
+//! fn share(core: &pmd::Core, file: std::sync::Arc<[u8]>) -> u8 {
+//!     let _region = core.register_shared(file.clone(), Access::READ);
+//!     file[0]
+//! }
+//! fn peek(pool: &OwnedPool<Vec<u8>>) -> u8 {
+//!     pool.alloc(1).unwrap()[0]
+//! }
+//! ```
+//!
+//! Keeping a reference into memory that is handed over:
+//!
+//! ```compile_fail,E0505
+//! fn hand_over(core: &pmd::Core, table: Vec<u8>) -> u8 {
+//!     let first = &table[0];
+//!     let _region = core.register_owned(table, pmd::verbs::Access::WRITE);
+//!     *first
+//! }
+//! ```
+//!
+//! Lending it instead, which forgetting the region would outlast:
+//!
+//! ```compile_fail,E0521
+//! fn lend(core: &pmd::Core, table: &mut [u8]) {
+//!     let _region = core.register_owned(table, pmd::verbs::Access::WRITE);
+//! }
+//! ```
+//!
+//! ```compile_fail,E0521
+//! fn lend(core: &pmd::Core, table: &mut [u8]) {
+//!     let _pool = core.register_pool(table, 1);
+//! }
+//! ```
+//!
+//! ```compile_fail,E0521
+//! fn lend(core: &pmd::Core, file: &[u8]) {
+//!     let _region = core.register_shared(std::sync::Arc::new(file), pmd::verbs::Access::READ);
+//! }
+//! ```
+//!
+//! Handing over memory that others can still read:
+//!
+//! ```compile_fail,E0277
+//! fn hand_over(core: &pmd::Core, file: std::sync::Arc<[u8]>) {
+//!     let _region = core.register_owned(file, pmd::verbs::Access::WRITE);
+//! }
+//! ```
+//!
+//! Borrowing it before it is taken back:
+//!
+//! ```compile_fail,E0608
+//! fn peek(region: pmd::verbs::OwnedRegion<Vec<u8>>) -> u8 {
+//!     region[0]
+//! }
+//! ```
+//!
+//! ```compile_fail,E0608
+//! fn peek(pool: &pmd::verbs::OwnedPool<Vec<u8>>) -> u8 {
+//!     pool[0]
+//! }
+//! ```
+//!
+//! Taking it back while a slice names it:
+//!
+//! ```compile_fail,E0505
+//! fn take_back(region: pmd::verbs::OwnedRegion<Vec<u8>>) {
+//!     let slice = region.slice(0, 1);
+//!     region.into_inner();
+//!     drop(slice);
+//! }
+//! ```
+//!
+//! Registering a raw range in safe code:
+//!
+//! ```compile_fail,E0133
+//! fn lend(core: &pmd::Core, table: &mut [u8]) {
+//!     let _region = core.register_raw(table.as_mut_ptr(), 1, pmd::verbs::Access::WRITE);
+//! }
+//! ```

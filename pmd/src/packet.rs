@@ -10,8 +10,8 @@ use crate::{Error, Result};
 /// Sending moves it to the card, so it cannot be touched in flight. Dropping it gives the buffer
 /// back to its core's pool. It cannot leave that core's thread.
 ///
-/// Every byte in it was written by the application or received: a buffer's earlier contents
-/// cannot be uncovered.
+/// Every byte in it was written by the application or received: the earlier contents of a core's
+/// buffer cannot be uncovered.
 #[repr(transparent)]
 pub struct Packet(pub(crate) bnxt_dma::Packet);
 

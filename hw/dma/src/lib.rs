@@ -2,7 +2,8 @@
 //!
 //! A [`DmaSpace`] is one device's view of memory. It hands out [`DmaBuf`]s for rings and tables,
 //! which are only ever copied into and out of, and [`PoolMemory`] for [`Packet`]s, which are lent
-//! as slices while the host owns them. It also maps memory of the application's, as [`Pinned`].
+//! as slices while the host owns them. It also maps memory of the application's, as [`Pinned`],
+//! which a [`ForeignBuf`] holds together with that memory's owner.
 //! An [`Iommu`], VFIO's or the software NIC's, stands behind it.
 //!
 //! Internal to bnxt-pmd: this interface may change in any release.
@@ -10,6 +11,8 @@
 mod buffer;
 mod error;
 mod extents;
+#[allow(unsafe_code)]
+mod foreign;
 #[allow(unsafe_code)]
 mod host_pages;
 mod iovas;
@@ -28,6 +31,7 @@ mod window;
 
 pub use buffer::DmaBuf;
 pub use error::{Bytes, Error};
+pub use foreign::{ForeignBuf, Unpinned};
 pub use host_pages::HostPages;
 pub use mapping::{Iommu, Mapping, NoDevice};
 pub use pinned::{DeviceAccess, Pinned};

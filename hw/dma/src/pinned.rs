@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use crate::space::Shared;
-use crate::{DmaSpace, Error, HostPages, PAGE_SIZE};
+use crate::{DmaSpace, Error, HostPages, PAGE_SIZE, SpaceId};
 
 /// What a device may do with pinned memory. The IOMMU enforces it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub enum DeviceAccess {
 #[derive(Debug)]
 pub struct Pinned {
     space: Weak<Shared>,
+    pub(crate) space_id: SpaceId,
     iova: u64,
     len: usize,
     access: DeviceAccess,
@@ -76,6 +77,7 @@ impl DmaSpace {
         };
         Ok(Pinned {
             iova: self.0.pin(pages)? + offset as u64,
+            space_id: self.id(),
             space: Arc::downgrade(&self.0),
             len,
             access,

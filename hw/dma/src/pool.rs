@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::{fmt, slice};
 
-use crate::{CACHE_LINE, DmaBuf, DmaSpace, Error, PAGE_SIZE, SpaceId};
+use crate::{CACHE_LINE, DmaBuf, DmaSpace, Error, ForeignBuf, PAGE_SIZE, SpaceId, Unpinned};
 
 /// One buffer. Always `start <= data <= data + len <= end`.
 #[repr(C, align(64))]
@@ -36,28 +36,54 @@ struct Home {
     space: SpaceId,
     stack: *mut [NonNull<Meta>],
     metas: *mut [Meta],
-    _memory: DmaBuf,
+    memory: Memory,
 }
 
-/// Frees a pool's bookkeeping and lets go of its memory.
+/// What a pool's buffers lie in.
+#[derive(Debug)]
+enum Memory {
+    Driver(DmaBuf),
+    Application(ForeignBuf),
+}
+
+/// Frees a pool's bookkeeping and lets go of its memory, which it returns if that is the
+/// application's.
 ///
 /// # Safety
 ///
 /// No pool or packet may refer to `home` afterwards.
 #[cold]
-unsafe fn free_home(home: NonNull<Home>) {
+unsafe fn take_home(home: NonNull<Home>) -> Option<Unpinned> {
     // SAFETY: all three came from `Box::into_raw` in `Pool::new`, and the caller is the last user.
-    unsafe {
+    let home = unsafe {
         let home = Box::from_raw(home.as_ptr());
         drop(Box::from_raw(home.stack));
         drop(Box::from_raw(home.metas));
+        home
+    };
+    match home.memory {
+        Memory::Driver(_) => None,
+        // Every packet is back, so no request names it.
+        Memory::Application(memory) => Some(memory.unpin(true)),
     }
+}
+
+/// As [`take_home`], and drops the memory. Out of line, since every packet's drop has this call.
+///
+/// # Safety
+///
+/// As for [`take_home`].
+#[cold]
+#[inline(never)]
+unsafe fn free_home(home: NonNull<Home>) {
+    // SAFETY: the caller's promise.
+    drop(unsafe { take_home(home) });
 }
 
 /// The memory of a pool, on its way to the thread that will use it.
 #[derive(Debug)]
 pub struct PoolMemory {
-    memory: DmaBuf,
+    memory: Memory,
     space: SpaceId,
     count: usize,
     buffer_len: usize,
@@ -75,7 +101,7 @@ impl PoolMemory {
         assert!(headroom <= buffer_len);
         let len = Self::size(count, buffer_len);
         Ok(Self {
-            memory: space.alloc_fresh(len, PAGE_SIZE, "packet buffers")?,
+            memory: Memory::Driver(space.alloc_fresh(len, PAGE_SIZE, "packet buffers")?),
             space: space.id(),
             count,
             buffer_len: Self::stride(buffer_len),
@@ -107,8 +133,11 @@ impl Pool {
             buffer_len,
             headroom,
         } = memory;
-        let first = memory.as_ptr();
-        let to_iova = memory.iova().wrapping_sub(first.addr() as u64);
+        let (first, iova) = match &memory {
+            Memory::Driver(memory) => (memory.as_ptr(), memory.iova()),
+            Memory::Application(memory) => (memory.as_ptr(), memory.pinned().iova()),
+        };
+        let to_iova = iova.wrapping_sub(first.addr() as u64);
         let home = NonNull::from(Box::leak(Box::<Home>::new_uninit())).cast::<Home>();
         let meta = |index: usize| {
             let start = first.wrapping_add(index * buffer_len);
@@ -138,11 +167,34 @@ impl Pool {
             space,
             stack,
             metas,
-            _memory: memory,
+            memory,
         };
         // SAFETY: `home` is a fresh allocation for one `Home`.
         unsafe { home.write(contents) };
         Self(home)
+    }
+
+    /// Cuts writable memory of the application's into buffers of `buffer_len` bytes, with no
+    /// headroom. The device must not have been told of it.
+    pub fn of_foreign(memory: ForeignBuf, buffer_len: usize) -> Self {
+        assert!(memory.is_writable(), "the memory is shared");
+        Self::new(PoolMemory {
+            space: memory.pinned().space_id,
+            count: memory.pinned().size() / buffer_len,
+            memory: Memory::Application(memory),
+            buffer_len,
+            headroom: 0,
+        })
+    }
+
+    /// Undoes [`of_foreign`](Self::of_foreign), if every packet is back.
+    pub fn into_foreign(self) -> Result<Unpinned, Self> {
+        if self.free() < self.total() || matches!(self.home().memory, Memory::Driver(_)) {
+            return Err(self);
+        }
+        // SAFETY: no packet is out, and the pool is forgotten.
+        let memory = unsafe { take_home(std::mem::ManuallyDrop::new(self).0) };
+        Ok(memory.expect("it is the application's"))
     }
 
     #[inline]

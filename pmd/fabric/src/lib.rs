@@ -47,7 +47,9 @@ pub use event::Event;
 pub use paths::{Path, PathState, PathsId};
 pub use services::Services;
 pub use session::{ControlHandle, Session};
-pub use settings::{ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, Settings, check_range};
+pub use settings::{
+    ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, DEFAULT_REGIONS, Settings, check_range,
+};
 pub use warnings::Warnings;
 
 /// The most items that one turn takes from one source, so that a flood starves no other.

@@ -16,6 +16,9 @@ pub const DEFAULT_MTU: u16 = 1500;
 const MTU_RANGE: RangeInclusive<u16> = 352..=9500;
 /// How many queue pairs the card makes room for, unless it is told otherwise.
 pub const DEFAULT_QUEUE_PAIRS: u32 = 4096;
+/// The default of [`Settings::regions`].
+pub const DEFAULT_REGIONS: u32 = 1024;
+const MAX_REGIONS: u32 = 65_536;
 const MAX_QUEUE_PAIRS: u32 = 65_536;
 
 /// Where the control socket goes.
@@ -48,6 +51,8 @@ pub struct Settings {
     pub pfc: bool,
     /// How many queue pairs the card makes room for.
     pub queue_pairs: u32,
+    /// How many memory regions it makes room for.
+    pub regions: u32,
     /// Where `pmd-ctl` is served.
     pub control_socket: Option<ControlSocket>,
     /// Where QP error records outlive the process.
@@ -80,6 +85,7 @@ impl Settings {
             priority: None,
             pfc: false,
             queue_pairs: DEFAULT_QUEUE_PAIRS,
+            regions: DEFAULT_REGIONS,
             control_socket: None,
             state_dir: None,
             metrics: None,
@@ -116,6 +122,7 @@ impl Settings {
             return Err(Error::in_setting("pfc", message));
         }
         check_range("mtu", "an MTU", self.mtu.unwrap_or(DEFAULT_MTU), MTU_RANGE)?;
+        check_range("regions", "a region count", self.regions, 1..=MAX_REGIONS)?;
         check_range(
             "queue_pairs",
             "a queue pair count",
@@ -142,6 +149,7 @@ impl Settings {
             priority: self.priority,
             pfc: self.pfc,
             max_qps: self.queue_pairs,
+            max_mrs: self.regions,
             ..Default::default()
         }
     }

@@ -7,6 +7,7 @@
 //! | Connect it by hand | [`Core::endpoint`](crate::Core::endpoint), [`Core::connect_qp`](crate::Core::connect_qp) | yes |
 //! | Address a datagram | [`Core::resolve`](crate::Core::resolve) | yes |
 //! | Register memory | [`Core::register`](crate::Core::register) | yes |
+//! | Register the application's own | [`Core::register_owned`](crate::Core::register_owned), [`Core::register_shared`](crate::Core::register_shared), [`Core::register_pool`](crate::Core::register_pool) | yes |
 //! | Post receives | [`Core::receives`](crate::Core::receives) | no |
 //! | Post sends, reads, writes and atomics | [`Core::sends`](crate::Core::sends) | no |
 //! | Get completions | [`Core::poll_with`](crate::Core::poll_with) | no |
@@ -28,6 +29,7 @@ mod agent;
 mod completion;
 mod listen;
 mod options;
+mod own_memory;
 mod poll;
 mod receives;
 mod region;
@@ -40,6 +42,7 @@ pub(crate) use agent::Agent;
 pub use completion::{Completion, Operation, Source, Status};
 pub use listen::{Incoming, Listener};
 pub use options::{Access, QpOptions};
+pub use own_memory::{OwnedPool, OwnedRegion, Unregistered};
 pub(crate) use poll::Verbs;
 pub use receives::Receives;
 pub use region::{Region, Remote, Slice};

@@ -5,16 +5,16 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bnxt_dma::{DmaBuf, DmaSpace};
+use bnxt_dma::{DmaBuf, DmaSpace, ForeignBuf, Unpinned};
 use bnxt_driver::queues::{self, Sge};
 use bnxt_driver::{MemoryKey, MrSpec};
 use bnxt_fabric::{ControlHandle, Services};
 
 use super::Access;
-use crate::{Core, Error, Result};
+use crate::{Core, Error, ErrorKind, Result};
 
 /// The longest message of InfiniBand.
-const MAX_MESSAGE: usize = 1 << 31;
+pub(super) const MAX_MESSAGE: usize = 1 << 31;
 const WORD: usize = size_of::<u64>();
 
 /// Memory that the card, and peers with the right, can reach.
@@ -25,8 +25,9 @@ const WORD: usize = size_of::<u64>();
 /// Any queue pair of the same [`Nic`](crate::Nic) can use it. Dropping it blocks until the card has
 /// forgotten it; work that still names it then fails.
 pub struct Region {
-    /// None only during the drop.
-    memory: Option<DmaBuf>,
+    /// None once it is deregistered.
+    memory: Option<Memory>,
+    size: usize,
     key: MemoryKey,
     /// What work requests call its first byte.
     address: u64,
@@ -34,19 +35,19 @@ pub struct Region {
     not_sync: PhantomData<Cell<()>>,
 }
 
+enum Memory {
+    Driver(DmaBuf),
+    Application(ForeignBuf),
+}
+
 impl Core {
     /// Allocates and registers `len` bytes of zeros, which peers may use as `access` says.
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
         let (memory, key, address) = self
             .control
-            .with_services(|services| register(services, len, access))??;
-        Ok(Region {
-            memory: Some(memory),
-            key,
-            address,
-            control: self.control.clone(),
-            not_sync: PhantomData,
-        })
+            .with_services(|services| allocate(services, len, access))??;
+        let memory = Memory::Driver(memory);
+        Ok(Region::new(&self.control, memory, len, key, address))
     }
 }
 
@@ -63,7 +64,7 @@ fn unique_address(iova: u64, len: usize) -> u64 {
     NEXT.fetch_add(span, Ordering::Relaxed) + offset
 }
 
-fn register(
+fn allocate(
     services: &mut Services,
     len: usize,
     access: Access,
@@ -89,23 +90,90 @@ fn register(
             if error.frees_memory() {
                 memory.release();
             }
-            Err(error.into())
+            Err(explain(error))
         }
     }
 }
 
+fn explain(error: bnxt_driver::Error) -> Error {
+    let bnxt_driver::Error::Exhausted { step, limit, .. } = error else {
+        return error.into();
+    };
+    let message = format!(
+        "{step}: all {limit} memory regions are in use. Drop some, or raise `NicBuilder::regions`"
+    );
+    Error::new(ErrorKind::Exhausted, message).blaming("regions")
+}
+
 impl Region {
-    #[inline]
-    fn memory(&self) -> &DmaBuf {
-        self.memory
-            .as_ref()
-            .expect("only the drop takes the memory")
+    fn new(
+        control: &ControlHandle,
+        memory: Memory,
+        size: usize,
+        key: MemoryKey,
+        address: u64,
+    ) -> Self {
+        Self {
+            memory: Some(memory),
+            size,
+            key,
+            address,
+            control: control.clone(),
+            not_sync: PhantomData,
+        }
+    }
+
+    /// Registers memory of the application's. A failure gives it back.
+    pub(super) fn of_foreign(
+        control: &ControlHandle,
+        memory: ForeignBuf,
+        access: Access,
+    ) -> Result<Self, (Error, Unpinned)> {
+        let (pinned, access) = (memory.pinned(), access.for_driver());
+        let (size, address) = (pinned.size(), unique_address(pinned.iova(), pinned.size()));
+        let registered = control.with_services(|services| {
+            (services.device).register_pinned(services.pd, pinned, address, access)
+        });
+        match registered {
+            Ok(Ok(key)) => Ok(Self::new(
+                control,
+                Memory::Application(memory),
+                size,
+                key,
+                address,
+            )),
+            Ok(Err(error)) => {
+                let memory = memory.unpin(error.frees_memory());
+                Err((explain(error), memory))
+            }
+            Err(closed) => Err((closed.into(), memory.unpin(true))),
+        }
+    }
+
+    /// Ends its use. Returns its memory if that is the application's, which the IOMMU takes away
+    /// from the card even where firmware does not.
+    pub(super) fn deregister(&mut self) -> Option<Unpinned> {
+        let (memory, key) = (self.memory.take()?, self.key);
+        let deregistered = self.control.with_services(|services| {
+            services.hub.record_mr("mr", key.0, key.0, self.size as u64);
+            let result = services.device.deregister_mr(key);
+            result
+                .map_err(|error| tracing::warn!("{error}; the region's addresses stay out of use"))
+        });
+        // On a closed device the driver's memory goes with the rest.
+        let is_forgotten = matches!(deregistered, Ok(Ok(())));
+        match memory {
+            Memory::Application(memory) => return Some(memory.unpin(is_forgotten)),
+            Memory::Driver(memory) if is_forgotten => memory.release(),
+            Memory::Driver(_) => {}
+        }
+        None
     }
 
     /// Its size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.memory().len()
+        self.size
     }
 
     /// What a peer needs in order to reach its first byte.
@@ -116,7 +184,7 @@ impl Region {
     /// The `len` bytes at `offset`, for a work request.
     #[inline]
     pub fn slice(&self, offset: usize, len: usize) -> Result<Slice<'_>> {
-        self.checked(offset, len)?;
+        self.check_range(offset, len)?;
         if len > MAX_MESSAGE {
             return Err(Error::invalid(
                 "a message cannot be longer than 2 GiB. Split it",
@@ -136,34 +204,46 @@ impl Region {
     /// Copies the bytes at `offset` into `bytes`.
     #[inline]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.checked(offset, bytes.len())?.copy_out(offset, bytes);
+        match self.checked(offset, bytes.len())? {
+            Memory::Driver(memory) => memory.copy_out(offset, bytes),
+            Memory::Application(memory) => memory.copy_out(offset, bytes),
+        }
         Ok(())
     }
 
     /// Copies `bytes` to `offset`.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.checked(offset, bytes.len())?.copy_in(offset, bytes);
+        match self.checked(offset, bytes.len())? {
+            Memory::Driver(memory) => memory.copy_in(offset, bytes),
+            Memory::Application(memory) => writable(memory)?.copy_in(offset, bytes),
+        }
         Ok(())
     }
 
-    /// Reads the little-endian word at `offset`, a multiple of 8, in one access and before any
-    /// later read. Use it to wait for a flag that a peer writes.
+    /// Reads the little-endian word at `offset`, on a multiple of 8 in memory, in one access and
+    /// before any later read. Use it to wait for a flag that a peer writes.
     #[inline]
     pub fn load(&self, offset: usize) -> Result<u64> {
-        Ok(self.checked_word(offset)?.load_u64(offset))
+        Ok(match self.checked_word(offset)? {
+            Memory::Driver(memory) => memory.load_u64(offset),
+            Memory::Application(memory) => memory.load_u64(offset),
+        })
     }
 
-    /// Writes the little-endian word at `offset`, a multiple of 8, in one access and after every
-    /// earlier write.
+    /// Writes the little-endian word at `offset`, on a multiple of 8 in memory, in one access and
+    /// after every earlier write.
     #[inline]
     pub fn store(&self, offset: usize, value: u64) -> Result<()> {
-        self.checked_word(offset)?.store_u64(offset, value);
+        match self.checked_word(offset)? {
+            Memory::Driver(memory) => memory.store_u64(offset, value),
+            Memory::Application(memory) => writable(memory)?.store_u64(offset, value),
+        }
         Ok(())
     }
 
     #[inline]
-    fn checked(&self, offset: usize, len: usize) -> Result<&DmaBuf> {
+    fn check_range(&self, offset: usize, len: usize) -> Result<()> {
         #[cold]
         fn outside(offset: usize, len: usize, size: usize) -> Error {
             Error::invalid(format!(
@@ -172,38 +252,43 @@ impl Region {
         }
         let size = self.size();
         if offset <= size && len <= size - offset {
-            Ok(self.memory())
+            Ok(())
         } else {
             Err(outside(offset, len, size))
         }
     }
 
     #[inline]
-    fn checked_word(&self, offset: usize) -> Result<&DmaBuf> {
-        if !offset.is_multiple_of(WORD) {
+    fn checked(&self, offset: usize, len: usize) -> Result<&Memory> {
+        self.check_range(offset, len)?;
+        Ok(self.memory.as_ref().expect("it is still registered"))
+    }
+
+    /// The region's address agrees with its memory's in the low bits.
+    #[inline]
+    fn checked_word(&self, offset: usize) -> Result<&Memory> {
+        if !(self.address as usize)
+            .wrapping_add(offset)
+            .is_multiple_of(WORD)
+        {
             return Err(Error::invalid(
-                "the offset of a word in a region must be a multiple of 8",
+                "the offset of a word in a region must be a multiple of 8, counted from an aligned \
+                 address",
             ));
         }
         self.checked(offset, WORD)
     }
 }
 
+fn writable(memory: &ForeignBuf) -> Result<&ForeignBuf> {
+    const SHARED: &str = "writing to a region: its memory is shared, and so read-only. Hand memory \
+                          that changes over with `register_owned`";
+    (memory.is_writable().then_some(memory)).ok_or_else(|| Error::invalid(SHARED))
+}
+
 impl Drop for Region {
     fn drop(&mut self) {
-        let (Some(memory), key) = (self.memory.take(), self.key) else {
-            return;
-        };
-        // On a closed device the memory goes with the rest.
-        let _ = self.control.with_services(|services| {
-            services
-                .hub
-                .record_mr("mr", key.0, key.0, memory.len() as u64);
-            match services.device.deregister_mr(key) {
-                Ok(()) => memory.release(),
-                Err(error) => tracing::warn!("{error}; the region's memory stays out of use"),
-            }
-        });
+        self.deregister();
     }
 }
 

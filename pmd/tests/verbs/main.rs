@@ -13,5 +13,6 @@ mod listen;
 mod messages;
 mod misuse;
 mod one_sided;
+mod own_memory;
 mod pair;
 mod wire_faults;
