@@ -84,3 +84,16 @@ interface_of() { ls "/sys/bus/pci/devices/$1/net"; }
 
 # driver_of PCI_ADDRESS: prints the driver that is bound to that function, if any.
 driver_of() { basename "$(readlink "/sys/bus/pci/devices/$1/driver")"; }
+
+# reported CARD FILTER: prints a value of a watched card's report. CARD is its number, such as 0, or
+# names one of its virtual functions, such as 0.vf1.
+reported() { jq "$2" "$OUT/report${1:0:1}.json${1:1}"; }
+
+has_injected() { (($(reported "$1" .faults_injected) == $(wc -l <"$OUT/faults$1"))); }
+
+# inject FAULT CARD...: has those watched cards' servers inject a fault.
+inject() {
+  local card
+  for card in "${@:2}"; do echo "$1" >>"$OUT/faults$card"; done
+  for card in "${@:2}"; do wait_until 20 has_injected "$card"; done
+}

@@ -31,13 +31,21 @@ end_machine() {
   rm -rf "$SOCKETS"
 }
 
-# add_card [SIM_OPTIONS [PMD_SIM_FLAG]...]: a $CHIP card on $WIRE, which takes two ends.
-# Card N, from 0, has the MAC address 02:00:00:00:00:0(N+1), and is ${CARDS[N]} in the guest.
+# add_card [SIM_OPTIONS [PMD_SIM_FLAG]...]: a $CHIP card on $WIRE.
+# Card N, from 0, has the MAC address 02:00:00:00:00:0(N+1). In the guest, CARDS lists the PCI
+# addresses of all, each followed by those of any virtual functions.
 # @OUT@ in an argument stands for the folder of this run's logs.
 add_card() {
   use_tools pmd-sim
   CARD_OPTIONS+=("chip=$CHIP,mac=02:00:00:00:00:0$((${#CARD_OPTIONS[@]} + 1)),socket=$WIRE${1:+,$1}")
   CARD_FLAGS+=("$(printf '%s\n' "${@:2}")")
+}
+
+# add_watched_card [SIM_OPTIONS]: the same, with commandsN.jsonl, reportN.json and faultsN in $OUT.
+add_watched_card() {
+  local card=${#CARD_OPTIONS[@]}
+  add_card "${1:-}" --command-log "@OUT@/commands$card.jsonl" --report "@OUT@/report$card.json" \
+    --faults "@OUT@/faults$card"
 }
 
 add_qemu_flags() { QEMU_FLAGS+=("$@"); }
@@ -85,19 +93,22 @@ write_variables() {
   printf '%s\n' "CHIP=$CHIP" "PATIENCE=$PATIENCE" "${CHECK_VARIABLES[@]}" >"$OUT/variables"
 }
 
-# start_card INDEX: starts its server, and gives it a PCIe port of its own.
+# start_card INDEX: starts its server, and gives each of its functions a PCIe port of its own.
 start_card() {
-  local socket=$SOCKETS/card$1 flags
+  local socket=$SOCKETS/card$1 flags port
   mapfile -t flags < <(printf %s "${CARD_FLAGS[$1]//@OUT@/$OUT}")
   "$STAGE/bin/pmd-sim" --listen "$socket" -d "sim:${CARD_OPTIONS[$1]//@OUT@/$OUT}" "${flags[@]}" \
     &>"$OUT/card$1.log" 8>&- &
   SERVERS+=($!)
-  wait_until 20 test -S "$socket" || die "pmd-sim did not start: $(cat "$OUT/card$1.log")"
-  CARD_DEVICES+=(
-    -device "pcie-root-port,id=port$1,chassis=$(($1 + 1)),hotplug=off"
-    -device '{"driver":"vfio-user-pci","bus":"port'"$1"'","socket":{"type":"unix","path":"'"$socket"'"}}'
-  )
-  CHECK_VARIABLES+=("CARDS[$1]=0000:0$(($1 + 1)):00.0")
+  wait_until 20 grep -qs 'waits on' "$OUT/card$1.log" || die "pmd-sim did not start: $(cat "$OUT/card$1.log")"
+  for socket in "$socket"*; do
+    port=$((++PORTS))
+    CARD_DEVICES+=(
+      -device "pcie-root-port,id=port$port,chassis=$port,hotplug=off"
+      -device '{"driver":"vfio-user-pci","bus":"port'"$port"'","socket":{"type":"unix","path":"'"$socket"'"}}'
+    )
+    CHECK_VARIABLES+=("CARDS[$((port - 1))]=0000:0$port:00.0")
+  done
 }
 
 # boot_guest COMMAND: sets QEMU to the process that ends with the guest.
@@ -106,7 +117,7 @@ boot_guest() {
   ensure_root
   root=${GUEST_ROOT:-$ROOT}
   libraries=$ROOT/usr/lib/x86_64-linux-gnu
-  CARD_DEVICES=()
+  CARD_DEVICES=() PORTS=0
   for card in "${!CARD_OPTIONS[@]}"; do start_card "$card"; done
   write_variables
   echo "$1" >"$OUT/job"

@@ -5,15 +5,13 @@
 use_tools pmd-ctl
 use_examples cm_ping verbs_pingpong
 
-add_watched_card() { add_card '' --faults "@OUT@/faults$1" --report "@OUT@/report$1.json"; }
-
-add_watched_card 0
+add_watched_card
 add_qemu_flags -netdev "stream,id=wire,server=off,addr.type=unix,addr.path=$WIRE" \
   -device virtio-net-pci,netdev=wire,addr=10,romfile=
 set_variable PEER rxe
 guest_checks guest.sh rxe
 
-add_watched_card 0
-add_watched_card 1
+add_watched_card
+add_watched_card
 set_variable PEER bnxt_re
 guest_checks guest.sh bnxt_re

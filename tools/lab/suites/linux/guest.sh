@@ -62,13 +62,6 @@ roce_binds() {
   ports_are_active 1024
 }
 
-# pingpong KIND GID_VARIABLE ITERATIONS [FLAG]...
-pingpong() {
-  use_devices
-  pair "^$3 iters in" "ibv_$1_pingpong" -g "${!2}" -n "$3" --chk "${@:4}"
-  [[ $(<"$OUT/server.log") != *'invalid data'* ]]
-}
-
 # perftest TOOL SIZE ITERATIONS [FLAG]...
 perftest() {
   use_devices
@@ -112,6 +105,11 @@ survivor_is_flushed() {
   survivor "$NEAR_DEVICE" "$GID_V4" "$FAR" "$EXCHANGE_PORT" "$(pid_of server)"
 }
 
+resizes_and_drains() {
+  use_devices
+  fickle "$NEAR_DEVICE" "$GID_V4" >/dev/null
+}
+
 counters_reach_linux() {
   use_devices
   (($(<"/sys/class/infiniband/$NEAR_DEVICE/ports/1/hw_counters/rx_pkts") > 0))
@@ -141,23 +139,6 @@ priority_works() {
   load_bnxt_re
   pingpong rc GID_V4 50
 }
-
-take_kernel_log() { dmesg --read-clear --decode | tee -a "$OUT/dmesg-earlier.log" >"$SCRATCH/dmesg"; }
-
-# Emulation makes the kernel complain about its clocks, so a line counts if it is from one of the
-# drivers or shows a fault.
-has_no_complaint() {
-  local drivers='(bnxt|QPLIB|infiniband|\(null\))' serious='^kern *:(emerg|alert|crit|err|warn)'
-  ! grep -E "$serious.*$drivers|$drivers.*[Tt]ime(d )?out|WARNING|BUG|Call Trace|DMAR" "$SCRATCH/dmesg"
-}
-
-kernel_log_is_clean() {
-  take_kernel_log
-  grep -q 'bnxt_re.*Device registered' "$SCRATCH/dmesg"
-  has_no_complaint
-}
-
-has_logged() { [[ $(dmesg) == *$1* ]]; }
 
 link_flaps() {
   inject link-down 1
@@ -233,6 +214,7 @@ checks() {
   check "ib_atomic_lat: compare and swap" perftest atomic_lat 8 20 -A CMP_AND_SWAP
   reliable_checks ', with 1% loss'
   check "libibverbs: a killed peer gives a retry error, then flushes" survivor_is_flushed
+  check "libibverbs: posts in RESET, resizes a CQ and drains a QP" resizes_and_drains
   check "sysfs: both drivers read the card's counters" counters_reach_linux
   check "ping: IPv4 and IPv6 at MTU 9000" pings 9000
   check "ibv_rc_pingpong, ibv_ud_pingpong: path MTU 4096" jumbo_rdma_works

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Two hosts in one guest: `near` is card 0, and `far` is card 1, in a namespace of that name.
-# Each one's interface has its name.
+# Two hosts in one guest: `near` has the first card, and `far` has the last, in a namespace of that
+# name. Each one's interface has its name.
 
 readonly FAR=192.0.2.2
 readonly IN_FAR=(nsenter --net=/run/netns/far)
@@ -19,7 +19,7 @@ load_bnxt_en() {
   modprobe bnxt_en
   [[ -e /run/netns/far ]] || ip netns add far
   ip link set "$(interface_of "${CARDS[0]}")" name near
-  ip link set "$(interface_of "${CARDS[1]}")" netns far name far
+  ip link set "$(interface_of "${CARDS[-1]}")" netns far name far
   both ip address add 192.0.2.NUMBER/24 dev HOST
   both ip address add 2001:db8::NUMBER/64 dev HOST nodad
   both ip link set HOST up
@@ -50,7 +50,7 @@ gid_index() {
 find_devices() {
   local v4 v6
   v4=$(gid_index 0 :ffff:c000:0201) && v6=$(gid_index 0 0db8:0000:0000:0000:0000:0000:0001) || return
-  echo "NEAR_DEVICE=$(rdma_device 0) FAR_DEVICE=$(rdma_device 1) GID_V4=$v4 GID_V6=$v6" >"$SCRATCH/devices"
+  echo "NEAR_DEVICE=$(rdma_device 0) FAR_DEVICE=$(rdma_device -1) GID_V4=$v4 GID_V6=$v6" >"$SCRATCH/devices"
 }
 
 # shellcheck source=/dev/null
@@ -88,17 +88,29 @@ pair() {
   finish server
 }
 
-# reported INDEX FILTER: prints a value of that card's report.
-reported() { jq "$2" "$OUT/report$1.json"; }
-
-has_injected() { (($(reported "$1" .faults_injected) == $(wc -l <"$OUT/faults$1"))); }
-
-# inject FAULT INDEX...: has those cards' servers inject a fault.
-inject() {
-  local card
-  for card in "${@:2}"; do echo "$1" >>"$OUT/faults$card"; done
-  for card in "${@:2}"; do wait_until 20 has_injected "$card"; done
+# pingpong KIND GID_VARIABLE ITERATIONS [FLAG]...
+pingpong() {
+  use_devices
+  pair "^$3 iters in" "ibv_$1_pingpong" -g "${!2}" -n "$3" --chk "${@:4}"
+  [[ $(<"$OUT/server.log") != *'invalid data'* ]]
 }
+
+take_kernel_log() { dmesg --read-clear --decode | tee -a "$OUT/dmesg-earlier.log" >"$SCRATCH/dmesg"; }
+
+# Emulation makes the kernel complain about its clocks, so a line counts if it is from one of the
+# drivers or shows a fault.
+has_no_complaint() {
+  local drivers='(bnxt|QPLIB|infiniband|\(null\))' serious='^kern *:(emerg|alert|crit|err|warn)'
+  ! grep -E "$serious.*$drivers|$drivers.*[Tt]ime(d )?out|WARNING|BUG|Call Trace|DMAR" "$SCRATCH/dmesg"
+}
+
+kernel_log_is_clean() {
+  take_kernel_log
+  grep -q 'bnxt_re.*Device registered' "$SCRATCH/dmesg"
+  has_no_complaint
+}
+
+has_logged() { [[ $(dmesg) == *$1* ]]; }
 
 # total FIELD: prints the sum of a counter over both cards.
 total() { jq -s "map(.counters.$1) | add" "$OUT"/report[01].json; }

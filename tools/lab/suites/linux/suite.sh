@@ -1,21 +1,8 @@
 # shellcheck shell=bash
 # Linux's own bnxt_en and bnxt_re, and rdma-core's tools, on two software NICs that share a wire.
 
-stage_survivor() {
-  [[ -e $STAGE/bin/survivor ]] ||
-    gcc --sysroot="$ROOT" -B "$ROOT/usr/lib/x86_64-linux-gnu" -O1 -Wall -Wextra \
-      -o "$STAGE/bin/survivor" "$LAB/suites/linux/survivor.c" -libverbs
-}
-
-ensure_root
-use_host_packages gcc
-exclusively stage_survivor
-
-for card in 0 1; do
-  add_card "seed=$card" --command-log "@OUT@/commands$card.jsonl" \
-    --report "@OUT@/report$card.json" --faults "@OUT@/faults$card"
-done
-guest_checks guest.sh
+# shellcheck source=machine.sh
+source "$LAB/suites/linux/machine.sh"
 
 use_examples compare_bring_up
 title="compare_bring_up: our commands differ from Linux's only as docs/bring-up.md says"
