@@ -51,11 +51,11 @@ pub enum Error {
     MixedControlGroups,
     #[error("the MSR source cannot {0}; use the resctrl source")]
     NeedsResctrl(&'static str),
-    #[error("{step} {path}: {source}{remedy}")]
+    #[error("{step} {path}: {reason}{remedy}")]
     Io {
         step: &'static str,
         path: PathBuf,
-        source: io::Error,
+        reason: io::Error,
         remedy: &'static str,
     },
     #[error("starting a thread for cache monitoring: {0}; raise the limit on processes")]
@@ -65,8 +65,8 @@ pub enum Error {
 impl Error {
     /// For `map_err`.
     pub(crate) fn io(step: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| {
-            let remedy = match source.kind() {
+        move |reason| {
+            let remedy = match reason.kind() {
                 io::ErrorKind::PermissionDenied => "; run as root",
                 io::ErrorKind::ReadOnlyFilesystem => "; make that path writable for this process",
                 _ => "",
@@ -74,7 +74,7 @@ impl Error {
             Self::Io {
                 step,
                 path: path.to_owned(),
-                source,
+                reason,
                 remedy,
             }
         }

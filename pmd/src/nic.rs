@@ -46,6 +46,10 @@ impl NicBuilder {
             adapter,
         };
         nic.start_session()?;
+        if let Some(link) = nic.link.clone() {
+            let handlers = &nic.adapter.hub().handlers;
+            (handlers.peers).get_or_init(|| Box::new(move |change| link.change_peers(&change)));
+        }
         Ok(nic)
     }
 }

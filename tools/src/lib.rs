@@ -8,5 +8,6 @@ pub mod bench;
 pub mod ctl;
 pub mod daemon;
 pub mod interrupt;
+mod logging;
 pub mod output;
 pub mod sim;

@@ -96,3 +96,14 @@ fn without_a_source_there_is_a_reason_and_no_figure() {
         assert_eq!(cmt(tree.path(), wrong).status.code(), Some(2), "{wrong}");
     }
 }
+
+#[test]
+fn an_io_error_is_told_once() {
+    let tree = tree(&[
+        ("mon_data/mon_L3_00/llc_occupancy", "1"),
+        ("mon_groups", "not a directory"),
+    ]);
+    let output = cmt(tree.path(), "--cpus 0-N");
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(message.matches("(os error").count(), 1, "{message}");
+}

@@ -101,6 +101,39 @@ fn other_spellings_give_the_same_settings() {
 }
 
 #[test]
+fn false_is_no_name() {
+    for (key, value) in [("tun", "\"ib0\""), ("state-dir", "\"/var/lib/pmd\"")] {
+        let line = format!("{key} = {value}");
+        let set_to = |word| changed(&line, &format!("{key} = {word}"));
+        let without = effective(changed(&line, ""), &[]);
+        assert_eq!(effective(set_to("false"), &[]), without);
+        assert_eq!(effective(CLEAN, &[&format!("--{key}=Off")]), without);
+        assert_refused(set_to("true"), &[], &[key, "`true`"]);
+    }
+    assert_refused(CLEAN, &["--control", "false"], &["--control", "a path"]);
+}
+
+#[test]
+fn n_is_the_last_cpu() {
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    let last = online.trim().rsplit([',', '-']).next().unwrap();
+    assert_eq!(
+        effective(CLEAN, &["--cores", &format!("{last}-N")]),
+        effective(CLEAN, &["--cores", last])
+    );
+}
+
+#[test]
+fn a_control_path_must_fit_a_socket() {
+    effective(CLEAN, &["--control", &"x".repeat(107)]);
+    assert_refused(
+        CLEAN,
+        &["--control", &"x".repeat(108)],
+        &["--control", "107 bytes"],
+    );
+}
+
+#[test]
 fn flags_win() {
     let printed = effective(CLEAN, &["--mode", "cm", "--peer", "192.0.2.9"]);
     assert!(printed.contains("mode = \"cm\"") && printed.contains("peer = [\"192.0.2.9\"]"));

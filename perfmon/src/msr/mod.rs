@@ -40,15 +40,15 @@ impl MsrBackend {
             "/sys/devices/system/cpu lists no L3 cache or package",
         ))?;
         let cpu = topology.helper_cpus(id, polling)[0];
-        let registers = machine.registers(cpu).map_err(|source| {
-            let remedy = match source.kind() {
+        let registers = machine.registers(cpu).map_err(|reason| {
+            let remedy = match reason.kind() {
                 io::ErrorKind::NotFound => "; run `modprobe msr`, or mount resctrl",
                 _ => "; run as root with CAP_SYS_RAWIO, or mount resctrl",
             };
             Error::Io {
                 step: "opening",
                 path: machine.msr_device(cpu),
-                source,
+                reason,
                 remedy,
             }
         })?;

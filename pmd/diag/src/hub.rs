@@ -12,7 +12,7 @@ use crate::ping::Mailbox;
 use crate::probe::Slot;
 use crate::{
     CacheOccupancy, CoreStats, DumpLevel, Layer, MrRecord, Neighbour, PingOutcome, PingRequest,
-    Probe, QpRecord, Stats, Status, Tally, TraceClasses,
+    Probe, QpRecord, State, Stats, Status, Tally, TraceClasses,
 };
 
 /// The meeting point of an instance's writers and readers. It outlives a reopened device.
@@ -53,6 +53,8 @@ impl Probes {
 #[derive(Default)]
 struct Facts {
     status: Status,
+    /// Why no traffic flows although the device works.
+    outage: Option<String>,
     /// By subject.
     warnings: BTreeMap<String, String>,
     neighbours: BTreeMap<Layer, Vec<Neighbour>>,
@@ -156,14 +158,24 @@ impl Hub {
         let uptime = self.started.elapsed();
         let heartbeat_ms = self.heartbeat_ms.load(Relaxed);
         let facts = lock(&self.facts);
+        let mut status = facts.status.clone();
+        if status.state == State::Up && facts.outage.is_some() {
+            (status.state, status.reason) = (State::LinkDown, facts.outage.clone());
+        }
         Status {
             pid: std::process::id(),
             warnings: facts.warnings.values().cloned().collect(),
             driver_version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime_s: uptime.as_secs(),
             control_busy_ms: (uptime.as_millis() as u64).saturating_sub(heartbeat_ms),
-            ..facts.status.clone()
+            ..status
         }
+    }
+
+    /// While there is a `reason`, an instance that is up is shown as `LinkDown`. Returns whether
+    /// this is a change.
+    pub fn set_outage(&self, reason: Option<String>) -> bool {
+        std::mem::replace(&mut lock(&self.facts).outage, reason.clone()) != reason
     }
 
     /// Sets or clears the status's warning about `subject`. Returns whether that is a change, which

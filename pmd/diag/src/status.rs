@@ -13,7 +13,7 @@ pub enum State {
     Starting,
     /// Ready for traffic.
     Up,
-    /// The device works, but the Ethernet link is down.
+    /// The device works, but the Ethernet link or the TUN interface is down.
     LinkDown,
     /// The device has failed, and has not been reopened yet.
     Failed,

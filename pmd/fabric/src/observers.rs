@@ -28,11 +28,21 @@ impl Observers {
             };
             Server::bind(path)?.serve(Arc::clone(hub))
         };
+        let serve_if_disk_allows = |socket| match serve(socket) {
+            Err(error) if error.is_disk_fault() => {
+                tracing::warn!("there is no control socket until the next start: {error}");
+                Ok(None)
+            }
+            served => served.map(Some),
+        };
         let keep_dumps = |directory| FileWriter::start(Arc::clone(hub), directory);
         let serve_metrics = |address| HttpServer::start(Arc::clone(hub), address);
         let start = || -> Result<Self, bnxt_diag::Error> {
             Ok(Self {
-                _control_socket: settings.control_socket.as_ref().map(serve).transpose()?,
+                _control_socket: settings
+                    .control_socket
+                    .as_ref()
+                    .map_or(Ok(None), serve_if_disk_allows)?,
                 _dump_file: settings.state_dir.as_deref().map(keep_dumps).transpose()?,
                 _metrics: settings.metrics.map(serve_metrics).transpose()?,
             })

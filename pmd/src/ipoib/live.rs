@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bnxt_diag::control::PeerChange;
 use bnxt_ipoib::ip::IPV4_MIN_MTU;
 use bnxt_ipoib::link::MAX_PEERS;
 use bnxt_ipoib::{Admission, RouteTable, Routes};
@@ -61,6 +62,9 @@ struct Shared {
 }
 
 impl LinkControl {
+    /// The most addresses that the link takes.
+    pub const MAX_ADDRESSES: usize = bnxt_ipoib::MAX_ADDRESSES;
+
     pub(super) fn new(settings: LinkSettings, underlay: Underlay, max_mtu: usize) -> Result<Self> {
         let tables = settings.tables(settings.route_table()?, underlay, max_mtu)?;
         Ok(Self(Arc::new(Shared {
@@ -109,6 +113,26 @@ impl LinkControl {
         *lock(&self.0.tables) = Arc::new(tables);
         *current = settings;
         Ok(())
+    }
+
+    /// Carries out `pmd-ctl peer`, and gives the peers that are listed afterwards.
+    pub(crate) fn change_peers(&self, change: &PeerChange) -> Result<Vec<IpAddr>, String> {
+        let remove: Vec<_> = change.remove.iter().map(IpAddr::to_canonical).collect();
+        let mut outcome = Ok(Vec::new());
+        let updated = self.update(|LinkSettings { peers, .. }| {
+            if let Some(peer) = remove.iter().find(|peer| !peers.contains(peer)) {
+                outcome = Err(format!("{peer} is not listed; see `pmd-ctl peer list`"));
+                return;
+            }
+            peers.retain(|peer| !remove.contains(peer));
+            for peer in change.add.iter().map(IpAddr::to_canonical) {
+                if !peers.contains(&peer) {
+                    peers.push(peer);
+                }
+            }
+            outcome = Ok(peers.clone());
+        });
+        updated.map_err(|error| error.to_string()).and(outcome)
     }
 
     /// The peers that the application has yet to hear of as events.

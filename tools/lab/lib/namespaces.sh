@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # `pmd --tun` hosts 1, 2 and 3: namespaces, in each of which `wire` is the software NIC's wire.
 
+WRAPPER=()
+
 namespace() { echo "pmd-${SCRATCH##*.}-$1"; }
 
 on() { ip netns exec "$(namespace "$1")" "${@:2}"; }
@@ -19,9 +21,20 @@ start_pmd() {
     --ip "192.0.2.$1/24" --ipoib "198.51.100.$1/24" --ipoib "2001:db8::$1/64"
     --control "$SCRATCH/$1.sock" --state-dir "$SCRATCH/state-$1" "${@:4}")
   (($1 != 1)) || flags+=(--peer 192.0.2.2)
+  start_host "$1" pmd "${flags[@]}"
+}
+
+# start_bare HOST FLAG...: gives pmd only its device, underlay address and socket, after $WRAPPER.
+start_bare() {
+  start_host "$1" "${WRAPPER[@]}" pmd -d "sim:iface=wire,chip=$CHIP,seed=$1" --ip "192.0.2.$1/24" \
+    --control "$SCRATCH/$1.sock" "${@:2}"
+}
+
+# start_host HOST COMMAND...
+start_host() {
   # Starting empties the log, and has_no_violation needs all of them.
   [[ ! -e $OUT/pmd$1.log ]] || cat "$OUT/pmd$1.log" >>"$OUT/pmd$1-earlier.log"
-  start_on "$1" "pmd$1" pmd "${flags[@]}"
+  start_on "$1" "pmd$1" "${@:2}"
   wait_until 20 holds "$1" '.state == "up"' status
 }
 
@@ -87,6 +100,9 @@ fresh_trio() {
 
 # pings HOST PING_ARGUMENT...: all of five are answered.
 pings() { answers_each 5 on "$1" ping -i 0.05 "${@:2}"; }
+
+# warns HOST PATTERN: its status has that warning, and so has its log.
+warns() { holds "$1" "any(.warnings[]; test(\"$2\"))" status && has_logged "$1" "$2"; }
 
 # has_logged HOST PATTERN
 has_logged() { grep -qE -- "$2" "$OUT/pmd$1.log"; }

@@ -1,5 +1,6 @@
 //! `cmt`: L3 occupancy and memory bandwidth, with no running instance.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use bnxt_diag::CacheOccupancy;
 use bnxt_diag::control::{self, Client};
 use bnxt_perfmon::{
     Counters, Group, MAX_COUNTER_GAP, Monitor, Options, Reading, Source, Target, Traffic,
-    parse_cpu_list,
 };
 use bnxt_vfio::Problem;
 use bnxt_vfio::host::{Finding, Verdict};
@@ -16,6 +16,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use super::Common;
+use crate::daemon::values::cpu_range;
 use crate::interrupt::{Interrupt, parse_duration};
 use crate::output::{note, or_dash, print, print_json, row, table};
 
@@ -71,10 +72,12 @@ pub(super) struct Args {
     count: Option<u64>,
 }
 
-fn parse_cpus(text: &str) -> Result<Target, &'static str> {
-    let cpus = parse_cpu_list(text).filter(|cpus| !cpus.is_empty());
-    cpus.map(Target::Cpus)
-        .ok_or("give a list of CPUs, such as 2,4-7")
+fn parse_cpus(text: &str) -> Result<Target, String> {
+    let mut cpus = BTreeSet::new();
+    for range in text.trim().trim_end_matches(',').split(',') {
+        cpus.extend(cpu_range(range.trim())?);
+    }
+    Ok(Target::Cpus(cpus.into_iter().collect()))
 }
 
 pub(super) fn run(common: &Common, args: &Args) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `pmd-ctl`: one module for each command.
 
 mod capture;
+mod changes;
 mod cmt;
 mod devices;
 mod doctor;
@@ -9,7 +10,7 @@ mod hugepages;
 mod ping;
 mod probe;
 mod rates;
-mod report;
+pub(crate) mod report;
 mod stats;
 mod status;
 mod top;
@@ -61,6 +62,11 @@ enum Command {
     Stats(stats::Args),
     /// List the neighbours on the IPoIB link and the underlay
     Neigh,
+    /// Show or change the listed peers
+    #[command(subcommand)]
+    Peer(changes::PeerCommand),
+    /// Have pmd read its configuration file again, and show what changed
+    Reload(changes::ReloadArgs),
     /// Send echo requests on the IPoIB link
     Ping(ping::Args),
     /// Show why QPs failed, or choose what is recorded
@@ -94,6 +100,8 @@ pub fn run(Args { common, command }: &Args) -> Result<()> {
         Command::Status => status::status(common),
         Command::Stats(args) => stats::run(common, args),
         Command::Neigh => status::neighbours(common),
+        Command::Peer(command) => changes::peer(common, command),
+        Command::Reload(args) => changes::reload(common, args),
         Command::Ping(args) => ping::run(common, args),
         Command::Dump(command) => dump::run(common, command),
         Command::Trace(args) => trace::run(common, args),

@@ -15,7 +15,7 @@ const TEXT_WIDTH: usize = 70;
 const HEX_FROM: u64 = 1 << 20;
 const BYTES_PER_LINE: usize = 16;
 
-pub(super) fn render(dump: &Dump, now: SystemTime, with_entries: bool) -> String {
+pub(crate) fn render(dump: &Dump, now: SystemTime, with_entries: bool) -> String {
     let qps = dump
         .entries
         .iter()

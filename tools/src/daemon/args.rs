@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 /// Run an IP link (IPoIB) over a Broadcom RoCE card, bypassing the kernel.
-#[derive(Debug, Default, clap::Parser)]
+#[derive(Clone, Debug, Default, clap::Parser)]
 #[command(name = "pmd", version, after_help = EXAMPLES)]
 pub struct Args {
     /// A PCI address bound to vfio-pci, or `sim[:OPTION,...]` for a software NIC
@@ -29,15 +29,20 @@ pub struct Args {
     #[arg(long, value_name = "CIDR")]
     pub allow: Vec<String>,
 
+    /// Pass this host's peers on to each other, so that they need list only this one
+    #[arg(long)]
+    pub introduce: bool,
+
     /// Connected mode (MTU 65520) or datagram mode [default: cm]
     #[arg(long, value_name = "cm|ud")]
     pub mode: Option<String>,
 
-    /// Create this interface, so that ordinary programs can use the link; needs CAP_NET_ADMIN
+    /// The interface through which ordinary programs use the link; creating it needs CAP_NET_ADMIN
     #[arg(long, value_name = "NAME")]
     pub tun: Option<String>,
 
-    /// The CPUs to poll on, such as 2,4-5 [default: one core; on a card, a CPU that pmd chooses]
+    /// The CPUs to poll on, such as 2,4-5 or 1-N, where N is the last [default: one core; on a
+    /// card, a CPU that pmd chooses]
     #[arg(long, value_name = "LIST")]
     pub cores: Option<String>,
 
@@ -98,7 +103,7 @@ pub struct Args {
     #[arg(long, value_name = "text|json")]
     pub log_format: Option<String>,
 
-    /// A TOML file whose keys are these flags' names; flags win
+    /// A TOML file whose keys are these flags' names; flags win, and SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
@@ -126,6 +131,7 @@ impl Args {
             ("ipoib", self.ipoib.clone()),
             ("peer", self.peer.clone()),
             ("allow", self.allow.clone()),
+            ("introduce", one(&self.introduce.then(|| true.to_string()))),
             ("mode", one(&self.mode)),
             ("tun", one(&self.tun)),
             ("cores", one(&self.cores)),

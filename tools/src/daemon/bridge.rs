@@ -10,6 +10,8 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use pmd::{Batch, Core};
 use tun_rs::SyncDevice;
 
+use super::interface::{Queue, Queues};
+
 /// The largest IP packet.
 const MAX_PACKET: usize = 65_535;
 /// A software NIC's core spins for this long after its last packet before it starts to sleep.
@@ -17,12 +19,12 @@ const SPIN_TIME: Duration = Duration::from_micros(500);
 /// A sleep is this fraction of the time spent idle, so a pause adds little to its own length.
 const SLEEP_DIVISOR: u32 = 8;
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
-/// How long the link may take no packet before those that it refuses are dropped.
-const STALL_LIMIT: Duration = Duration::from_secs(1);
+/// All peers share the interface's queue, so its first packet waits only this long for a buffer.
+const BUFFER_WAIT: Duration = Duration::from_millis(50);
 
 /// One core's share of the work.
 pub(super) struct Bridge<'a> {
-    pub tun: Option<&'a SyncDevice>,
+    pub queues: Option<&'a Queues>,
     pub probe: Probe,
     /// Set on every turn, and cleared by the watchdog.
     pub alive: &'a AtomicBool,
@@ -35,22 +37,35 @@ impl Bridge<'_> {
     pub(super) fn run(&self, core: &mut Core) -> pmd::Result<()> {
         let mut received = Batch::new();
         let mut outgoing = Outgoing::new();
+        let (mut queue, mut generation) = (None::<Queue>, 0);
         let mut idle_since = None;
         let mut result = Ok(());
         while core.running() && result.is_ok() {
             self.alive.store(true, Ordering::Relaxed);
+            if let Some(queues) = self
+                .queues
+                .filter(|queues| queues.generation() != generation)
+            {
+                generation = queues.generation();
+                queue = queues.of_core(core.index());
+            }
             result = core.poll().map(|completions| {
                 core.recv(&mut received);
                 let mut work = completions + received.len();
-                self.deliver(&mut received);
-                if let Some(tun) = self.tun {
-                    work += outgoing.forward(tun, core, &self.probe);
+                self.deliver(&mut received, queue.as_ref());
+                if let Some(queue) = queue.as_mut().filter(|queue| queue.reads) {
+                    // A deleted interface fails every read, until it is replaced.
+                    queue.reads = outgoing.fill(&queue.device, core, &self.probe).is_ok();
                 }
+                work += outgoing.send(core);
                 if work > 0 {
                     idle_since = None;
                 } else if self.backs_off {
                     let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-                    self.pause(idle, outgoing.len() == 0);
+                    let input = queue
+                        .as_ref()
+                        .filter(|queue| queue.reads && outgoing.len() == 0);
+                    Self::pause(idle, input.map(|queue| &*queue.device));
                 }
             });
         }
@@ -59,34 +74,25 @@ impl Bridge<'_> {
         result
     }
 
-    fn deliver(&self, received: &mut Batch) {
+    fn deliver(&self, received: &mut Batch, queue: Option<&Queue>) {
         for packet in received.drain() {
-            match self.tun.map(|tun| tun.send(&packet)) {
+            match queue.map(|queue| queue.device.send(&packet)) {
                 Some(Ok(_)) => {}
-                Some(Err(_)) => self.probe.dropped(DropReason::Tun, 1),
-                None => self.probe.dropped(DropReason::NotForUs, 1),
+                _ if self.queues.is_some() => self.probe.dropped(DropReason::Tun, 1),
+                _ => self.probe.dropped(DropReason::NotForUs, 1),
             }
         }
     }
 
-    fn pause(&self, idle: Duration, wants_input: bool) {
+    /// The idle step. A packet on `input` ends it early.
+    fn pause(idle: Duration, input: Option<&SyncDevice>) {
         if idle < SPIN_TIME {
             return std::thread::yield_now();
         }
         let length = (idle / SLEEP_DIVISOR).min(LONGEST_SLEEP);
-        if let Some(tun) = self.tun.filter(|_| wants_input) {
-            let mut input = [PollFd::new(tun.as_fd(), PollFlags::POLLIN)];
-            let woken = ppoll(&mut input, Some(length.into()), None);
-            // A deleted interface is always ready, with an error.
-            if woken.is_ok()
-                && input[0]
-                    .revents()
-                    .is_some_and(|events| PollFlags::POLLIN.contains(events))
-            {
-                return;
-            }
-        }
-        std::thread::sleep(length);
+        let mut input = input.map(|tun| PollFd::new(tun.as_fd(), PollFlags::POLLIN));
+        // A signal only makes the core look early.
+        let _ = ppoll(input.as_mut_slice(), Some(length.into()), None);
     }
 }
 
@@ -97,7 +103,8 @@ struct Outgoing {
     scratch: Box<[u8]>,
     /// The length of a packet in `scratch` that waits for a buffer.
     waiting: Option<usize>,
-    stall: Stall,
+    /// Since when no buffer has been free.
+    starved_since: Option<Instant>,
 }
 
 impl Outgoing {
@@ -106,7 +113,7 @@ impl Outgoing {
             batch: Batch::new(),
             scratch: vec![0; MAX_PACKET].into(),
             waiting: None,
-            stall: Stall::default(),
+            starved_since: None,
         }
     }
 
@@ -114,88 +121,40 @@ impl Outgoing {
         self.batch.len() + usize::from(self.waiting.is_some())
     }
 
-    /// Returns how many packets the link took. The rest wait here, and then in the kernel's queue.
-    fn forward(&mut self, tun: &SyncDevice, core: &mut Core, probe: &Probe) -> usize {
+    /// Reads until the batch is full. The rest wait in the kernel's queue.
+    fn fill(&mut self, tun: &SyncDevice, core: &mut Core, probe: &Probe) -> io::Result<()> {
         while !self.batch.is_full() {
-            let len = match self
-                .waiting
-                .take()
-                .map_or_else(|| tun.recv(&mut self.scratch), Ok)
-            {
-                Ok(len) => len,
-                Err(error) => {
-                    if error.kind() != io::ErrorKind::WouldBlock {
-                        probe.dropped(DropReason::Tun, 1);
-                    }
-                    break;
-                }
+            let len = match (self.waiting.take()).map_or_else(|| tun.recv(&mut self.scratch), Ok) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                len => len?,
             };
             let Some(mut packet) = core.alloc(len) else {
-                self.waiting = Some(len);
+                match self
+                    .starved_since
+                    .get_or_insert_with(Instant::now)
+                    .elapsed()
+                    < BUFFER_WAIT
+                {
+                    true => self.waiting = Some(len),
+                    false => probe.dropped(DropReason::NoBuffer, 1),
+                }
                 break;
             };
+            self.starved_since = None;
             let filled = packet.extend_from_slice(&self.scratch[..len]);
             if filled.is_err() || self.batch.push(packet).is_err() {
                 probe.dropped(DropReason::TooBig, 1);
             }
         }
-        let offered = self.batch.len();
-        if offered > 0 {
-            core.send(&mut self.batch);
-        }
-        let taken = offered - self.batch.len();
-        if self.len() == 0 || taken > 0 {
-            self.stall.end();
-        }
-        if self.len() > 0 && self.stall.should_shed(Instant::now()) {
-            probe.dropped(DropReason::SendQueueFull, self.batch.drain().count() as u64);
-            probe.dropped(DropReason::NoBuffer, self.waiting.take().is_some().into());
-        }
-        taken
-    }
-}
-
-/// All peers share the interface's queue, so one that stops reading must not be waited for long.
-#[derive(Default)]
-struct Stall {
-    /// Since when the link has taken nothing.
-    since: Option<Instant>,
-    last_shed: Option<Instant>,
-}
-
-impl Stall {
-    fn end(&mut self) {
-        self.since = None;
+        Ok(())
     }
 
-    /// Whether to drop what the link has just refused. Once begun, that goes on until the link has
-    /// refused nothing for a while.
-    fn should_shed(&mut self, now: Instant) -> bool {
-        let is_shedding = self.last_shed.is_some_and(|last| now < last + STALL_LIMIT);
-        let sheds = is_shedding || now >= *self.since.get_or_insert(now) + STALL_LIMIT;
-        if sheds {
-            self.last_shed = Some(now);
+    /// Returns how many packets the link took. It soon drops those of a congested peer itself.
+    fn send(&mut self, core: &mut Core) -> usize {
+        if self.batch.is_empty() {
+            0
+        } else {
+            core.send(&mut self.batch)
         }
-        sheds
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stall_is_borne_once_and_then_shed_until_it_is_over() {
-        let (mut stall, start) = (Stall::default(), Instant::now());
-        let at = |tenths: u32| start + STALL_LIMIT * tenths / 10;
-        assert_eq!(
-            [0, 9, 10].map(|time| stall.should_shed(at(time))),
-            [false, false, true]
-        );
-        stall.end();
-        assert_eq!(
-            [19, 28, 38].map(|time| stall.should_shed(at(time))),
-            [true, true, false]
-        );
     }
 }

@@ -3,27 +3,33 @@
 mod args;
 mod bridge;
 mod file;
-mod logging;
+mod interface;
+mod reload;
 mod settings;
 mod sources;
 mod supervisor;
-mod tun;
 pub(crate) mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bnxt_fabric::affinity::start_aside;
 use pmd::{ErrorKind, Nic};
 
 pub use args::Args;
 use bridge::Bridge;
+use interface::{Interface, Queues};
+use reload::Reloader;
 use settings::Settings;
 use supervisor::Supervisor;
-use tun::Tun;
+
+use crate::logging::Logging;
+use crate::output::exit_status;
 
 const WRONG_USAGE: u8 = 2;
 /// The pause between attempts to reopen a lost device doubles from the first to the longest.
@@ -44,19 +50,22 @@ pub fn main(args: &Args) -> ExitCode {
             };
         }
     };
-    logging::start(settings.log_level, settings.log_format);
-    let result = if args.check_config {
-        print(&settings, args.json)
-    } else {
-        run(&settings)
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
+    if args.check_config {
+        return exit_status("pmd", print(&settings, args.json));
     }
+    let start_log = || Logging::start(settings.log_level, settings.log_format);
+    let logging = match start_aside(&settings.cpus(), start_log) {
+        Ok(logging) => logging,
+        Err(error) => return exit_status("pmd", Err(error)),
+    };
+    let result = run(args, settings, &logging).inspect_err(|error| tracing::error!("{error:#}"));
+    logging.finish();
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// After a panic the process is ending, and teardown should still be tried.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn print(settings: &Settings, as_json: bool) -> Result<()> {
@@ -67,55 +76,56 @@ fn print(settings: &Settings, as_json: bool) -> Result<()> {
     writeln!(io::stdout(), "{}", text.trim_end()).context("printing the settings")
 }
 
-fn run(settings: &Settings) -> Result<()> {
-    let signalled = supervisor::catch_signals()?;
+fn run(args: &Args, settings: Settings, logging: &Logging) -> Result<()> {
+    let signals = supervisor::Signals::catch()?;
     let mut nic = settings.builder().open()?;
-    let tun = settings
-        .tun
-        .as_deref()
-        .map(|name| create_tun(name, settings, &nic))
-        .transpose()?;
+    let (hub, stopper, cpus) = (pmd::internal::hub(&nic), nic.stopper(), settings.cpus());
+    let link = pmd::internal::link(&nic).context("the device was opened without its IPoIB link")?;
+    let open = |name| Interface::open(name, &settings, &nic, link.clone());
+    let (interface, follower) = settings.tun.as_deref().map(open).transpose()?.unzip();
+    let queues = interface.as_ref().map(Interface::queues);
+    let reloader = Arc::new(Reloader {
+        args: args.clone(),
+        settings: Mutex::new(settings),
+        link,
+        interface: interface.map(Mutex::new),
+        logging: logging.clone(),
+        hub: Arc::clone(&hub),
+    });
+    reloader.serve_requests();
     let alive: Vec<_> = (0..nic.core_count())
         .map(|_| AtomicBool::new(false))
         .collect();
     let supervisor = Supervisor {
-        hub: pmd::internal::hub(&nic),
-        stopper: nic.stopper(),
-        signalled: &signalled,
+        hub,
+        stopper: stopper.clone(),
+        signals: &signals,
+        reloader: &reloader,
         alive: &alive,
     };
     thread::scope(|scope| {
-        scope.spawn(|| supervisor.run());
-        let result = serve(&mut nic, tun.as_ref(), &alive);
-        supervisor.stopper.stop();
+        start_aside(&cpus, || {
+            scope.spawn(|| supervisor.run());
+            if let Some((follower, interface)) = follower.zip(reloader.interface.as_ref()) {
+                scope.spawn(|| follower.run(interface, &stopper));
+            }
+        });
+        let result = serve(&mut nic, queues.as_deref(), &alive);
+        stopper.stop();
         result
     })?;
     Ok(nic.close()?)
 }
 
-fn create_tun(name: &str, settings: &Settings, nic: &Nic) -> Result<Tun> {
-    let mtu = nic
-        .ipoib_mtu()
-        .context("the device was opened without its IPoIB link")?;
-    let tun = Tun::create(name, &settings.ipoib, u16::try_from(mtu)?, nic.core_count())?;
-    settings
-        .routes
-        .iter()
-        .try_for_each(|&(range, _)| tun.add_route(range))?;
-    tracing::info!("created the interface {name} with MTU {mtu}");
-    Ok(tun)
-}
-
 /// Polls until stopped. A lost device is reopened under the same TUN interface.
-fn serve(nic: &mut Nic, tun: Option<&Tun>, alive: &[AtomicBool]) -> pmd::Result<()> {
+fn serve(nic: &mut Nic, queues: Option<&Queues>, alive: &[AtomicBool]) -> pmd::Result<()> {
     let hub = pmd::internal::hub(nic);
     let backs_off = nic.is_simulated();
     loop {
         let result = nic.run(|core| {
             let index = core.index();
-            let tun = tun.map(|tun| tun.queue(index));
             Bridge {
-                tun,
+                queues,
                 probe: hub.core_probe(index),
                 alive: &alive[index],
                 backs_off,

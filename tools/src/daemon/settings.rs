@@ -1,5 +1,6 @@
 //! The effective settings of `pmd`, checked as a whole.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
@@ -11,9 +12,9 @@ use pmd::internal::DeviceName;
 use pmd::{Cidr, Ipoib, Mode, Nic, NicBuilder};
 use serde_json::{Map, Value, json};
 
-use super::logging::LogFormat;
 use super::sources::Sources;
 use super::{Args, values};
+use crate::logging::LogFormat;
 
 /// Everything that flags and the configuration file say.
 #[derive(Debug)]
@@ -22,7 +23,8 @@ pub(super) struct Settings {
     ip: Cidr,
     pub ipoib: Vec<Cidr>,
     peers: Vec<IpAddr>,
-    allowed: Vec<Cidr>,
+    pub allowed: Vec<Cidr>,
+    introduce: bool,
     mode: Mode,
     pub tun: Option<String>,
     cores: Vec<usize>,
@@ -40,6 +42,8 @@ pub(super) struct Settings {
     cache_source: Option<Source>,
     pub log_level: tracing::Level,
     pub log_format: LogFormat,
+    /// The keys of the file that a flag has overruled.
+    pub overruled: Vec<&'static str>,
 }
 
 impl Settings {
@@ -78,26 +82,27 @@ impl Settings {
             ipoib,
             peers: sources.list("peer", values::address)?,
             allowed: sources.list("allow", values::range)?,
+            introduce: sources.one("introduce", values::switch)?.unwrap_or(false),
             mode: sources
                 .one("mode", values::mode)?
                 .unwrap_or(Mode::Connected),
-            tun: sources.one("tun", values::interface_name)?,
+            tun: sources.unless_off("tun", values::interface_name)?,
             cores: sources
                 .list("cores", values::cpu_range)?
                 .into_iter()
                 .flatten()
                 .collect(),
             mtu: sources.one("mtu", values::number)?,
-            gateway: sources.one("gateway", values::address)?,
-            vlan: sources.one("vlan", values::number)?,
+            gateway: sources.unless_off("gateway", values::address)?,
+            vlan: sources.unless_off("vlan", values::number)?,
             dscp: sources.one("dscp", values::number)?,
             priority: sources.one("priority", values::number)?,
             pfc: sources.one("pfc", values::switch)?.unwrap_or(false),
             routes: sources.list("route", values::route)?,
             memory: sources.one("memory", values::size)?,
-            control: sources.one("control", values::plain)?,
-            state_dir: sources.one("state-dir", values::plain)?,
-            metrics: sources.one("metrics", metrics)?,
+            control: sources.one("control", values::socket_path)?,
+            state_dir: sources.unless_off("state-dir", values::path)?,
+            metrics: sources.unless_off("metrics", metrics)?,
             cache_source: sources
                 .one("cache-source", values::cache_source)?
                 .unwrap_or(Some(Source::Auto)),
@@ -107,13 +112,32 @@ impl Settings {
             log_format: sources
                 .one("log-format", values::log_format)?
                 .unwrap_or(LogFormat::Text),
+            overruled: sources.overruled.clone(),
         })
     }
 
+    /// The peers as the link keeps them.
+    pub(super) fn listed_peers(&self) -> Vec<IpAddr> {
+        self.peers.iter().map(IpAddr::to_canonical).collect()
+    }
+
+    /// The keys whose values differ.
+    pub(super) fn differences(&self, other: &Self) -> Vec<String> {
+        let (ours, theirs) = (self.table(), other.table());
+        let keys: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
+        let differ = |key: &&String| ours.get(*key) != theirs.get(*key);
+        keys.into_iter().filter(differ).cloned().collect()
+    }
+
     fn link(&self) -> Ipoib {
-        let link = Ipoib::new(self.ipoib[0])
-            .mode(self.mode)
-            .answer_ping(self.tun.is_none());
+        let mut link = Ipoib::new(self.ipoib[0]).mode(self.mode);
+        link = match self.tun {
+            Some(_) => pmd::internal::for_interface(link),
+            None => link.answer_ping(true),
+        };
+        if self.introduce {
+            link = pmd::internal::introducing(link);
+        }
         let link = self.ipoib[1..]
             .iter()
             .fold(link, |link, &address| link.address(address));
@@ -128,7 +152,7 @@ impl Settings {
     }
 
     /// A card's poller spins, so it gets a CPU to itself; a software NIC's sleeps, and may float.
-    fn cpus(&self) -> Vec<usize> {
+    pub(super) fn cpus(&self) -> Vec<usize> {
         if !self.cores.is_empty() || self.device.is_simulated() {
             return self.cores.clone();
         }
@@ -181,6 +205,7 @@ impl Settings {
             ("ipoib", json!(texts(&self.ipoib))),
             ("peer", json!(self.peers)),
             ("allow", json!(texts(&self.allowed))),
+            ("introduce", json!(self.introduce.then_some(true))),
             ("mode", json!(self.mode.to_string())),
             ("tun", json!(self.tun)),
             ("cores", json!(self.cores)),

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use anyhow::{Error, Result, anyhow};
 
-use super::{Args, file};
+use super::{Args, file, values};
 
 /// Turns one text into a value, or says what is wrong and what to write.
 pub(super) type Parser<T> = fn(&str) -> Result<T, String>;
@@ -19,13 +19,17 @@ struct Source {
 
 /// The text of every setting that was given.
 #[derive(Debug)]
-pub(super) struct Sources(BTreeMap<&'static str, Source>);
+pub(super) struct Sources {
+    given: BTreeMap<&'static str, Source>,
+    /// The keys of the file for which a flag gives something else.
+    pub overruled: Vec<&'static str>,
+}
 
 impl Sources {
     /// Reads the file, if there is one, and lays the flags over it.
     pub(super) fn gather(args: &Args) -> Result<Self> {
         let flags = args.settings();
-        let mut sources = BTreeMap::new();
+        let mut sources = BTreeMap::<_, Source>::new();
         if let Some(path) = &args.config {
             let keys: Vec<_> = flags.iter().map(|&(key, _)| key).collect();
             for file::Entry { key, line, values } in file::read(path, &keys)? {
@@ -33,28 +37,30 @@ impl Sources {
                 sources.insert(key, Source { origin, values });
             }
         }
+        let mut overruled = Vec::new();
         for (key, values) in flags.into_iter().filter(|(_, values)| !values.is_empty()) {
-            sources.insert(
-                key,
-                Source {
-                    origin: format!("--{key}"),
-                    values,
-                },
-            );
+            if sources.get(key).is_some_and(|file| file.values != values) {
+                overruled.push(key);
+            }
+            let origin = format!("--{key}");
+            sources.insert(key, Source { origin, values });
         }
-        Ok(Self(sources))
+        Ok(Self {
+            given: sources,
+            overruled,
+        })
     }
 
     /// An error that points at where `key` was set.
     pub(super) fn blame(&self, key: &str, problem: impl Display) -> Error {
-        match self.0.get(key) {
+        match self.given.get(key) {
             Some(source) => anyhow!("{}: {problem}", source.origin),
             None => anyhow!("--{key}: {problem}"),
         }
     }
 
     fn values(&self, key: &str) -> &[String] {
-        self.0.get(key).map_or(&[], |source| &source.values)
+        self.given.get(key).map_or(&[], |source| &source.values)
     }
 
     /// A setting that takes one value.
@@ -69,6 +75,14 @@ impl Sources {
                 .map(Some)
                 .map_err(|problem| self.blame(key, problem)),
             _ => Err(self.blame(key, "this takes one value, not a list")),
+        }
+    }
+
+    /// A setting that takes one value, or `false` for none.
+    pub(super) fn unless_off<T>(&self, key: &str, parse: Parser<T>) -> Result<Option<T>> {
+        match self.values(key) {
+            [text] if values::yes_or_no(text.trim()) == Some(false) => Ok(None),
+            _ => self.one(key, parse),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The thread that turns signals into a stop, and keeps systemd informed.
+//! The thread that turns signals into a stop or a reload, and keeps systemd informed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,41 +7,63 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bnxt_diag::{Hub, State};
 use sd_notify::NotifyState;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+
+use super::reload::Reloader;
 
 /// How often signals and the state are looked at.
 pub(super) const TICK: Duration = Duration::from_millis(20);
 /// The watchdog is fed this many times in each of its periods.
 const FEEDS_PER_PERIOD: u32 = 4;
 
-/// A flag that SIGINT and SIGTERM set.
-pub(super) fn catch_signals() -> Result<Arc<AtomicBool>> {
-    let signalled = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&signalled))
-            .context("installing the handler for SIGINT and SIGTERM")?;
+/// What signals have asked for.
+#[derive(Default)]
+pub(super) struct Signals {
+    stop: Arc<AtomicBool>,
+    reload: Arc<AtomicBool>,
+}
+
+impl Signals {
+    pub(super) fn catch() -> Result<Self> {
+        let signals = Self::default();
+        // Caught, so that a log or a dump file at `ulimit -f` only fails to be written.
+        let ignored = Arc::default();
+        for (signal, flag) in [
+            (SIGINT, &signals.stop),
+            (SIGTERM, &signals.stop),
+            (SIGHUP, &signals.reload),
+            (SIGXFSZ, &ignored),
+        ] {
+            signal_hook::flag::register(signal, Arc::clone(flag))
+                .with_context(|| format!("installing the handler for signal {signal}"))?;
+        }
+        Ok(signals)
     }
-    Ok(signalled)
 }
 
 /// What the supervisor watches.
 pub(super) struct Supervisor<'a> {
     pub hub: Arc<Hub>,
     pub stopper: pmd::Stopper,
-    pub signalled: &'a AtomicBool,
+    pub signals: &'a Signals,
+    pub reloader: &'a Reloader,
     /// One for each core, which sets it on every turn.
     pub alive: &'a [AtomicBool],
 }
 
 impl Supervisor<'_> {
-    /// Runs until a signal comes or the NIC is stopped.
+    /// Runs until a signal says to stop, or the NIC is stopped.
     pub(super) fn run(&self) {
         let mut period_micros = 0;
         let has_watchdog = sd_notify::watchdog_enabled(false, &mut period_micros);
         let feed_interval = Duration::from_micros(period_micros) / FEEDS_PER_PERIOD;
         let mut fed = Instant::now();
         let mut reported = State::Starting;
-        while !self.signalled.load(Ordering::Relaxed) && !self.stopper.is_stopped() {
+        while !self.signals.stop.load(Ordering::Relaxed) && !self.stopper.is_stopped() {
+            if self.signals.reload.swap(false, Ordering::Relaxed) {
+                // The outcome is in the log and the status.
+                let _ = self.reloader.reload();
+            }
             let state = self.hub.status().state;
             if state != reported && state != State::Starting {
                 // A card without carrier has started too: the link may come at any time.

@@ -3,24 +3,26 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use pmd::cache::Source;
 use pmd::{Cidr, Mode};
 
-use super::logging::LogFormat;
+use crate::logging::LogFormat;
 
 /// The kernel's limit on an interface's name.
 const MAX_INTERFACE_NAME: usize = 15;
 /// Far above any machine's CPU count; it keeps a mistyped range from filling memory.
 const MAX_CPU: usize = 65_535;
+const ONLINE_CPUS: &str = "/sys/devices/system/cpu/online";
 
 /// For types whose own error already says enough.
 pub(super) fn plain<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
-pub(super) fn address(text: &str) -> Result<IpAddr, String> {
+pub(crate) fn address(text: &str) -> Result<IpAddr, String> {
     text.parse().map_err(|_| match text.parse::<Cidr>() {
         Ok(cidr) => format!("`{text}` takes no prefix length; write {}", cidr.addr()),
         Err(_) => format!("`{text}` is not an IP address; write it like 192.0.2.2 or 2001:db8::2"),
@@ -65,6 +67,28 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
     choice(text, &[on, off].concat())
 }
 
+/// A word that only a switch takes, and which elsewhere is never meant as a name.
+pub(super) fn yes_or_no(text: &str) -> Option<bool> {
+    switch(text)
+        .ok()
+        .filter(|_| text.starts_with(char::is_alphabetic))
+}
+
+pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+    match yes_or_no(text) {
+        Some(_) => Err(format!(
+            "this takes a path, not `{text}`; for a file of that name write ./{text}"
+        )),
+        None => Ok(text.into()),
+    }
+}
+
+pub(super) fn socket_path(text: &str) -> Result<PathBuf, String> {
+    let path = path(text)?;
+    bnxt_diag::control::check_path(&path).map_err(|error| error.to_string())?;
+    Ok(path)
+}
+
 /// Also takes the names that Linux's IPoIB uses.
 pub(super) fn mode(text: &str) -> Result<Mode, String> {
     let (cm, ud) = (Mode::Connected, Mode::Datagram);
@@ -106,19 +130,35 @@ pub(super) fn log_level(text: &str) -> Result<tracing::Level, String> {
     choice(text, &names.into_iter().zip(levels).collect::<Vec<_>>())
 }
 
-pub(super) fn cpu_range(text: &str) -> Result<RangeInclusive<usize>, String> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    match (first.parse(), last.parse()) {
-        (Ok(first), Ok(last)) if first <= last && last <= MAX_CPU => Ok(first..=last),
+/// As in `isolcpus`, `N` is the last CPU and `all` is `0-N`.
+pub(crate) fn cpu_range(text: &str) -> Result<RangeInclusive<usize>, String> {
+    let range = if text.eq_ignore_ascii_case("all") {
+        "0-N"
+    } else {
+        text
+    };
+    let cpu = |text: &str| match text {
+        "N" | "n" => {
+            bnxt_perfmon::parse_cpu_list(&std::fs::read_to_string(ONLINE_CPUS).ok()?)?.pop()
+        }
+        number => number.parse().ok(),
+    };
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    match (cpu(first), cpu(last)) {
+        (Some(first), Some(last)) if first <= last && last <= MAX_CPU => Ok(first..=last),
+        (Some(first), Some(last)) if first > last => Err(format!(
+            "`{text}` runs backwards, from CPU {first} to CPU {last}; write it like 2,4-5"
+        )),
         _ => Err(format!(
-            "`{text}` is not a CPU or a range of CPUs; write it like 2,4-5"
+            "`{text}` is not a CPU or a range of CPUs; write it like 2,4-5 or 1-N"
         )),
     }
 }
 
 pub(super) fn interface_name(text: &str) -> Result<String, String> {
     let is_allowed = |letter: char| letter.is_ascii_graphic() && !"/:%".contains(letter);
-    if text.len() <= MAX_INTERFACE_NAME && text.chars().all(is_allowed) {
+    let is_reserved = [".", "..", "all", "default"].contains(&text) || yes_or_no(text).is_some();
+    if text.len() <= MAX_INTERFACE_NAME && text.chars().all(is_allowed) && !is_reserved {
         return Ok(text.to_owned());
     }
     Err(format!(

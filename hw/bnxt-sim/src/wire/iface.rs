@@ -104,12 +104,33 @@ impl Iface {
         self.mtu
     }
 
+    /// An interface that was made again under the same name is bound anew, as a cable is plugged in.
     pub(super) fn is_running(&self) -> bool {
+        if self.follow_name().is_err() {
+            return false;
+        }
         // SAFETY: the request has filled in the flags.
         let flags = self
             .query(libc::SIOCGIFFLAGS)
             .map(|reply| unsafe { reply.ifru_flags });
         flags.is_ok_and(|flags| c_int::from(flags) & libc::IFF_RUNNING != 0)
+    }
+
+    fn follow_name(&self) -> io::Result<()> {
+        // SAFETY: the request has filled in the index.
+        let named = unsafe { self.query(libc::SIOCGIFINDEX)?.ifru_ifindex };
+        // SAFETY: all zeros is a valid `sockaddr_ll`.
+        let mut bound: libc::sockaddr_ll = unsafe { zeroed() };
+        let mut size = size_of_val(&bound) as socklen_t;
+        // SAFETY: the pointer and size describe `bound`.
+        check(unsafe {
+            libc::getsockname(self.descriptor(), (&raw mut bound).cast(), &raw mut size)
+        })?;
+        if bound.sll_ifindex == named {
+            Ok(())
+        } else {
+            self.bind(named)
+        }
     }
 
     /// False if the kernel refused the frame.

@@ -301,8 +301,13 @@ fn the_only_instance_is_found_and_several_are_listed() {
     assert!(matches!(find(), Err(Error::NoInstance(_))));
     let _first = Server::bind(&path).unwrap();
     assert_eq!(find().unwrap(), path);
-    let _second = Server::bind(directories[1].join("unit/control.sock")).unwrap();
+    let _second = Server::bind(directories[1].join("my unit/control.sock")).unwrap();
     assert!(matches!(find(), Err(Error::SeveralInstances(found)) if found.len() == 2));
+    let quoted = format!(
+        "--control '{}/my unit/control.sock'",
+        directories[1].display()
+    );
+    assert!(find().unwrap_err().to_string().contains(&quoted));
 }
 
 #[test]

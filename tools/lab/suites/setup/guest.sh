@@ -182,6 +182,18 @@ feeds_watchdog() {
   (($(service_property NRestarts) == 0))
 }
 
+reloads_service() {
+  local file=/etc/pmd/${CARDS[1]}.toml
+  echo 'peer = "192.0.2.9"' >>"$file"
+  as_user "sudo systemctl reload $SERVICE"
+  expect_output '^192.0.2.9$' as_user 'sudo pmd-ctl peer list'
+  echo 'mode = "ud"' >>"$file"
+  ! as_user "sudo systemctl reload $SERVICE" || fail "a change of mode was not refused"
+  sed -i '/^peer/d; /^mode/d' "$file"
+  (($(service_property NRestarts) == 0))
+  carries_traffic
+}
+
 has_restarted() { (($(service_property NRestarts) == 1)) && systemctl is-active --quiet "$SERVICE"; }
 
 restarts_service() {
@@ -220,6 +232,7 @@ checks() {
   check "pmd: a second process is told the first's pid; traffic flows" names_holder
   check "pmd: restarts after kill -9 in mid-traffic; traffic flows" survives_kill
   check "systemctl: the watchdog is fed" feeds_watchdog
+  check "systemctl: reload applies the file, and fails if it cannot" reloads_service
   check "systemctl: the service restarts after kill -9; traffic flows" restarts_service
   check "pmd-ctl: unbind gives both cards back" unbinds
   check "ping: bnxt_en works again" kernel_pings
