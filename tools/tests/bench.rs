@@ -132,6 +132,41 @@ fn one_sided_operations_deliver_every_byte() {
 }
 
 #[test]
+fn several_qps_deliver_every_byte() {
+    assert_all_clean(&[
+        ("send_bw -q 3 -s 100 -t 8 -r 10 -l 4 -Q 5", 701),
+        ("send_bw -q 2 -b -s 9000 -r 16", 50),
+        ("send_bw -q 4 -c UD -s 200 -r 16", 300),
+        ("write_bw -q 40 -s 500 -t 7 -l 2 -m 256", 1001),
+        ("read_bw -q 5 -s 2000 -t 16 -l 1 -Q 100", 203),
+        ("write_bw -q 8 -s 64", 3),
+    ]);
+    let timed = bench("write_bw -q 4 -s 64 -l 1 -Q 100 -D 0.05 --json").json();
+    assert_clean(&timed, column(&timed, "sent")[0]);
+}
+
+#[test]
+fn the_least_path_mtu_works_and_so_do_perftests_implied_flags() {
+    assert_all_clean(&[
+        ("send_lat -m 256 -q 1 -i 1 -x 3 -R --report_gbit", 5),
+        ("ipoib_bw --mode ud -m 256", 50),
+        ("ipoib_bw -m 256 -s 3000", 20),
+    ]);
+    let sandbox = Sandbox::new();
+    let server = start_server(&sandbox, "send_bw -m 256");
+    let client = format!("send_bw {CLIENT} -s 900 -n 30 -q 2 --json");
+    assert_clean(&sandbox.run(BENCH, &client).json(), 30);
+    assert_clean(&server.finish().json(), 30);
+}
+
+#[test]
+fn an_absent_peer_is_explained_as_pmd_explains_it() {
+    let sandbox = Sandbox::new();
+    let client = sandbox.start(BENCH, &format!("send_bw {CLIENT}"));
+    client.wait_until_it_says("192.0.2.1 does not answer");
+}
+
+#[test]
 fn all_sizes_end_at_the_most_that_fits() {
     let report = bench("ipoib_bw --mode ud -m 1024 -a -n 5 --json").json();
     assert_eq!(column(&report, "size"), [32, 64, 128, 256, 512, 1020]);
@@ -183,6 +218,7 @@ fn ends_that_disagree_both_say_why() {
         ("send_bw", "read_bw", "name the same test"),
         ("ipoib_bw --mode ud", "ipoib_bw", "differ in --mode"),
         ("send_bw -s 64", "send_bw -s 128", "differ in --size"),
+        ("send_bw", "send_bw -q 64", "the client's -q"),
     ];
     for (server, client, reason) in cases {
         let sandbox = Sandbox::new();
@@ -233,7 +269,12 @@ fn the_histogram_log_has_an_interval_for_each_size() {
 fn what_would_be_ignored_is_refused() {
     for (arguments, message) in [
         ("send_bww", "no test `send_bww`"),
-        ("send_bw -x 3", "unexpected argument"),
+        ("send_bw --use_cuda 0", "pmd-run"),
+        ("atomic_bw", "pmd-run"),
+        ("send_bw -i 2", "port 1"),
+        ("send_lat -q 2", "--qp does not apply"),
+        ("send_bw -q 512 -t 4096", "lower -q"),
+        ("send_bw --vlan 5000", "--vlan: "),
         ("send_bw --mode ud", "--mode does not apply to send_bw"),
         ("ipoib_bw -c UD", "--connection does not apply"),
         ("ipoib_bw -Q 4", "--cq-mod does not apply"),

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::value_parser;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Parser, value_parser};
 use pmd::Cidr;
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +13,12 @@ use crate::interrupt::parse_duration;
 
 /// The deepest queue that a flag may ask for. Two of them fill a core's default budget.
 const MAX_DEPTH: i64 = 4096;
+const MAX_QPS: i64 = 512;
+pub(super) const FOR_THE_REST: &str = "perftest itself runs on this driver, with all its tests and flags: `pmd-run -d DEVICE --ip CIDR ib_send_bw ...`";
 const PATH_MTUS: [u16; 5] = [256, 512, 1024, 2048, 4096];
 
 /// Measure throughput and latency, in one process on software NICs or between two hosts.
-#[derive(Debug, clap::Parser)]
+#[derive(Debug, Parser)]
 #[command(name = "pmd-bench", version, after_help = EXAMPLES)]
 pub struct Args {
     /// ipoib_bw, ipoib_lat, send_bw, send_lat, write_bw, write_lat, read_bw, read_lat or
@@ -35,6 +38,39 @@ pub struct Args {
 
     #[command(flatten)]
     pub(super) output: Output,
+
+    #[command(flatten)]
+    _implied: Implied,
+}
+
+impl Args {
+    /// This process's arguments. On a mistake it exits, as [`Parser::parse`] does.
+    pub fn from_command_line() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            if error.kind() == ErrorKind::UnknownArgument {
+                let tip = ContextValue::StyledStrs(vec![FOR_THE_REST.into()]);
+                error.insert(ContextKind::Suggested, tip);
+            }
+            error.exit()
+        })
+    }
+}
+
+/// perftest's flags that ask for what is done anyway.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Accepted for perftest's sake")]
+struct Implied {
+    /// The port; a function has only port 1
+    #[arg(short = 'i', long, value_name = "1", value_parser = parse_port)]
+    ib_port: Option<u8>,
+
+    /// Any GID index; the GID is always RoCEv2 with the address of --ip
+    #[arg(short = 'x', long, value_name = "N")]
+    gid_index: Option<u8>,
+
+    /// The ends always meet over RDMA
+    #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm")]
+    rdma_cm: bool,
 }
 
 /// What is sent. A server follows its client, and refuses one that contradicts its own flags.
@@ -68,11 +104,15 @@ pub(super) struct Workload {
     #[arg(short, long, value_name = "TYPE", ignore_case = true)]
     pub connection: Option<Connection>,
 
-    /// Sends that may be outstanding [default: 128]
+    /// QPs of a bandwidth test, which take turns by the doorbell [default: 1]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_QPS))]
+    pub qp: Option<u32>,
+
+    /// Sends that may be outstanding on each QP [default: 128]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_DEPTH))]
     pub tx_depth: Option<u32>,
 
-    /// Receives kept posted, which is also the credit window [default: 512; for IPoIB, the most]
+    /// Receives kept posted on each QP, which is also the credit window [default: 512; for IPoIB, the most]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_DEPTH))]
     pub rx_depth: Option<u32>,
 
@@ -177,7 +217,7 @@ pub(super) struct Network {
 #[command(next_help_heading = "Output")]
 pub(super) struct Output {
     /// Report Gb/s instead of MiB/s
-    #[arg(long = "report_gbits", alias = "report-gbits")]
+    #[arg(long = "report_gbits", aliases = ["report-gbits", "report_gbit", "report-gbit"])]
     pub report_gbits: bool,
 
     /// Print one JSON object
@@ -202,6 +242,11 @@ Examples:
 
 fn parse_size(text: &str) -> Result<usize, String> {
     usize::try_from(crate::daemon::values::size(text)?).map_err(|error| error.to_string())
+}
+
+fn parse_port(text: &str) -> Result<u8, &'static str> {
+    let port = text.parse().ok().filter(|&port| port == 1);
+    port.ok_or("each port of a card is a PCI function with the one port 1; choose it with -d")
 }
 
 fn parse_path_mtu(text: &str) -> Result<u16, String> {

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::inbound::{Inbound, Pattern};
 use super::ipoib;
+use super::parts::{self, Assembly};
 use super::protocol::{Aborted, Answer, Envelope, Request, VERSION};
 
 /// The ends' addresses on the IPoIB link, which no other host sees.
@@ -28,6 +29,8 @@ const SPINS: u32 = 256;
 /// After so long without work nothing is being measured, and the end naps between turns.
 const DOZE_AFTER: Duration = Duration::from_millis(100);
 const NAP: Duration = Duration::from_micros(200);
+/// Of IPv4 and UDP.
+const HEADERS_LEN: usize = 28;
 const RECEIVE_BATCH: usize = 128;
 
 /// UDP destination ports. The source port is the round's number.
@@ -40,6 +43,8 @@ pub(super) mod port {
     /// "I have sent this many; give me credit." It follows them down the wire.
     pub const PROBE: u16 = CONTROL + 3;
     pub const ALIVE: u16 = CONTROL + 4;
+    /// A part of what would go to `CONTROL`.
+    pub const PART: u16 = CONTROL + 5;
 }
 
 /// What has come from the other end during one round.
@@ -69,6 +74,10 @@ pub(super) struct Link<'a> {
     serial: u16,
     /// The latest request or answer that this end sent.
     outgoing: Option<Vec<u8>>,
+    /// Counts those messages, and the times that the latest has been sent.
+    outgoing_id: u16,
+    attempts: u32,
+    incoming: Assembly,
     is_waiting: bool,
     request: Option<Request>,
     answer: Option<Answer>,
@@ -93,6 +102,9 @@ impl<'a> Link<'a> {
             token: (peer == SERVER).then(|| fastrand::u64(..)),
             serial: 0,
             outgoing: None,
+            outgoing_id: 0,
+            attempts: 0,
+            incoming: Assembly::default(),
             is_waiting: false,
             request: None,
             answer: None,
@@ -141,11 +153,22 @@ impl<'a> Link<'a> {
         match (datagram.destination().port(), number) {
             (port::CREDIT, Some(credit)) => self.traffic.credit = self.traffic.credit.max(credit),
             (port::PROBE, Some(_)) => self.traffic.probe = self.traffic.probe.max(number),
-            (port::CONTROL, _) if self.peer == SERVER => self.take_answer(datagram.payload())?,
-            (port::CONTROL, _) => self.take_request(datagram.payload())?,
+            (port::CONTROL, _) => self.take_message(datagram.payload())?,
+            (port::PART, _) => {
+                if let Some(message) = self.incoming.add(datagram.payload()) {
+                    self.take_message(&message)?;
+                }
+            }
             _ => {}
         }
         Ok(())
+    }
+
+    fn take_message(&mut self, payload: &[u8]) -> Result<()> {
+        match self.peer {
+            SERVER => self.take_answer(payload),
+            _ => self.take_request(payload),
+        }
     }
 
     fn take_answer(&mut self, payload: &[u8]) -> Result<()> {
@@ -257,8 +280,23 @@ impl<'a> Link<'a> {
         let Some(message) = &self.outgoing else {
             return Ok(());
         };
-        let to = SocketAddr::new(self.peer, port::CONTROL);
-        had_room(self.core.send_udp(port::CONTROL, to, message)).map(drop)
+        // Every other attempt is in parts, since the other end's MTU may be the smaller.
+        let is_whole =
+            HEADERS_LEN + message.len() <= self.core.mtu() && self.attempts.is_multiple_of(2);
+        self.attempts += 1;
+        let mut send = |port, payload: &[u8]| {
+            had_room(
+                self.core
+                    .send_udp(port, SocketAddr::new(self.peer, port), payload),
+            )
+            .map(drop)
+        };
+        match is_whole {
+            true => send(port::CONTROL, message),
+            false => {
+                parts::split(self.outgoing_id, message).try_for_each(|part| send(port::PART, &part))
+            }
+        }
     }
 
     fn say(&mut self, body: impl Serialize) -> Result<()> {
@@ -269,6 +307,7 @@ impl<'a> Link<'a> {
             serial,
             body,
         })?);
+        (self.outgoing_id, self.attempts) = (self.outgoing_id.wrapping_add(1), 0);
         self.last_said = self.now;
         self.repeat()
     }

@@ -40,7 +40,7 @@ pub(super) trait Transport {
     }
 
     /// Sends as many of these messages as there is room for, in order, and returns how many.
-    /// `is_last` says that no more will follow until these have arrived.
+    /// `is_last` says that no more will follow on their QP until these have arrived.
     fn post(&mut self, link: &mut Link, sequences: Range<u64>, is_last: bool) -> Result<u64>;
 
     /// Polls the core, counts what has arrived other than by IPoIB, and returns the work done.
@@ -72,17 +72,59 @@ pub(super) trait Transport {
 /// How many messages may be on their way, and how many are posted at once.
 #[derive(Clone, Copy)]
 pub(super) struct Flow {
+    /// Of all QPs together.
     pub window: u64,
     pub batch: u64,
+    /// Each takes one batch in turn.
+    pub qps: u64,
 }
 
 impl Flow {
     pub(super) fn new(round: Round, workload: &Workload) -> Self {
-        let fitting = (MAX_WINDOW_BYTES / round.size as u64).max(2);
+        let qps = u64::from(workload.qps());
+        let fitting = (MAX_WINDOW_BYTES / qps / round.size as u64).max(2);
         let window = fitting.min(workload.window(round.test).into());
         // A whole batch must fit in the part of the window that is sure to be credited.
         let batch = (window - window / CREDITS_PER_WINDOW).min(workload.post_list().into());
-        Self { window, batch }
+        Self {
+            window: window * qps,
+            batch,
+            qps,
+        }
+    }
+
+    /// The index of the QP that carries this message.
+    #[inline]
+    pub(super) fn qp_of(&self, sequence: u64) -> usize {
+        if self.qps == 1 {
+            0
+        } else {
+            (sequence / self.batch % self.qps) as usize
+        }
+    }
+
+    /// The message that follows this one on its QP.
+    #[inline]
+    pub(super) fn next_on_qp(&self, sequence: u64) -> u64 {
+        let next = sequence + 1;
+        match self.qps > 1 && next.is_multiple_of(self.batch) {
+            true => next + (self.qps - 1) * self.batch,
+            false => next,
+        }
+    }
+
+    /// The first message, from `next` on, that its QP has not `reached` beyond.
+    #[inline]
+    pub(super) fn first_outstanding(&self, mut next: u64, reached: impl Fn(usize) -> u64) -> u64 {
+        if self.qps == 1 {
+            return next.max(reached(0));
+        }
+        loop {
+            match reached(self.qp_of(next)) {
+                end if end > next => next = end.min((next + 1).next_multiple_of(self.batch)),
+                _ => return next,
+            }
+        }
     }
 }
 
@@ -207,11 +249,9 @@ impl<'a, T: Transport> Meter<'a, T> {
             let mut work = self.poll(link)?;
             self.grant(link)?;
             let (sent, settled) = (self.tally.sent, self.settled(link));
-            total = total.min(
-                self.round
-                    .limit
-                    .total(sent + self.flow.batch, link.now - start),
-            );
+            // Each QP must know which batch is its last.
+            let lap_end = sent + self.flow.batch * self.flow.qps;
+            total = total.min(self.round.limit.total(lap_end, link.now - start));
             let end = total.min(sent + self.flow.batch);
             if settled == total {
                 self.tally.elapsed = start.elapsed();
@@ -219,7 +259,7 @@ impl<'a, T: Transport> Meter<'a, T> {
             } else if sent == total {
                 has_probed_end = has_probed_end || self.probe(link)?;
             } else if end <= settled + self.flow.window {
-                let posted = self.transport.post(link, sent..end, end == total)?;
+                let posted = self.transport.post(link, sent..end, lap_end >= total)?;
                 self.tally.sent += posted;
                 work += posted as usize;
             }

@@ -6,6 +6,7 @@ mod ipoib;
 mod link;
 mod measure;
 mod outcome;
+mod parts;
 mod plan;
 mod plot;
 mod protocol;
@@ -21,7 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
 use pmd::Nic;
@@ -35,6 +36,7 @@ use session::{End, Event};
 use setup::Seat;
 
 use crate::interrupt::Interrupt;
+use crate::logging::{LogFormat, Logging};
 use crate::output::{WrongUsage, note};
 
 /// How often the main thread wakes to draw progress, which may be on a polling CPU.
@@ -42,6 +44,14 @@ const REDRAW: Duration = Duration::from_millis(100);
 
 /// The whole program.
 pub fn run(args: &Args) -> Result<()> {
+    // The library's warnings say why a link or a peer does not work.
+    let logging = Logging::start(tracing::Level::WARN, LogFormat::Text)?;
+    let result = run_stages(args);
+    logging.finish();
+    result
+}
+
+fn run_stages(args: &Args) -> Result<()> {
     let (test, host) = positionals(args).map_err(WrongUsage)?;
     args.workload.check(test).map_err(WrongUsage)?;
     let has_samples = test.is_none_or(|test| test.metric == Metric::Latency)
@@ -69,10 +79,23 @@ pub fn run(args: &Args) -> Result<()> {
         {
             note(format!("Waiting for a client; its HOST is {}.", ip.addr()));
         }
-        run_stage(stage, &seats, &nics, &mut report, &interrupt)?;
+        let result = run_stage(stage, &seats, &nics, &mut report, &interrupt);
+        if result.is_err() {
+            nics.iter().for_each(explain_failed_qps);
+        }
+        result?;
         nics.into_iter().try_for_each(Nic::close)?;
     }
     report.finish(stages[0].name())
+}
+
+/// Shows what `pmd-ctl dump qp-errors` would, which cannot be asked once this process has ended.
+fn explain_failed_qps(nic: &Nic) {
+    let mut dump = pmd::internal::hub(nic).dump();
+    dump.entries.truncate(1);
+    if !dump.entries.is_empty() {
+        note(crate::ctl::report::render(&dump, SystemTime::now(), false));
+    }
 }
 
 /// The test and the host, either of which may be left out.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::args::{Connection, Mode, Workload};
+use super::args::{Connection, FOR_THE_REST, Mode, Workload};
 use super::ipoib;
 
 const LATENCY_SIZE: usize = 64;
@@ -26,6 +26,8 @@ const RX_DEPTH: u32 = 512;
 const DATAGRAM_WINDOW: u32 = 480;
 const CONNECTED_WINDOW: u32 = 120;
 const POST_LIST: u32 = 32;
+/// The library's default for what a core's queues may add up to, and its limit.
+const WORK_REQUESTS: RangeInclusive<u32> = 8192..=1 << 19;
 
 /// How messages travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +73,7 @@ impl Test {
             .map(|(_, operation, metric)| Self { operation, metric })
             .ok_or_else(|| {
                 format!(
-                    "there is no test `{text}`; choose among {}",
+                    "there is no test `{text}`; choose among {}. {FOR_THE_REST}",
                     TESTS.map(|test| test.0).join(", ")
                 )
             })
@@ -97,7 +99,7 @@ impl Test {
             "all" => operation != Atomic,
             "mode" => operation == Ipoib,
             "connection" => operation != Ipoib,
-            "tx-depth" | "cq-mod" => is_stream && operation != Ipoib,
+            "qp" | "tx-depth" | "cq-mod" => is_stream && operation != Ipoib,
             "rx-depth" => operation == Send || (is_stream && operation == Ipoib),
             "post_list" | "bidirectional" => is_stream,
             "inline_size" => matches!(operation, Send | Write),
@@ -123,7 +125,8 @@ impl Workload {
             None => ["iters", "duration", "mode", "verify"].contains(&flag),
         };
         let name = test.map_or("the tour; name a test", Test::name);
-        if let Some(flag) = self.given().keys().find(|flag| !takes(flag)) {
+        let is_ignored = |flag: &&String| !takes(flag) && (*flag != "qp" || self.qps() > 1);
+        if let Some(flag) = self.given().keys().find(is_ignored) {
             return Err(format!("--{flag} does not apply to {name}"));
         }
         let is_send = test.is_some_and(|test| test.operation == Operation::Send);
@@ -134,6 +137,12 @@ impl Workload {
         if !is_send && self.rx_depth.is_some_and(|depth| depth > most) {
             return Err(format!(
                 "--rx-depth is above the {most} that IPoIB has room for in this mode"
+            ));
+        }
+        let (needed, most) = (self.work_requests(test), WORK_REQUESTS.end());
+        if needed > *most {
+            return Err(format!(
+                "the queues add up to {needed} work requests, above a core's {most}; lower -q, -t or -r"
             ));
         }
         let depth = self.tx_depth();
@@ -161,11 +170,25 @@ impl Workload {
         }
     }
 
+    pub(super) fn qps(&self) -> u32 {
+        self.qp.unwrap_or(1)
+    }
+
+    /// The room that a core needs for the QPs of `test`.
+    pub(super) fn work_requests(&self, test: Option<Test>) -> u32 {
+        let Some(test) = test.filter(|_| self.qps() > 1) else {
+            return *WORK_REQUESTS.start();
+        };
+        let each = [self.tx_depth(), self.window(test), self.post_list()];
+        let each = each.into_iter().fold(0, u32::saturating_add);
+        each.saturating_mul(self.qps()).max(*WORK_REQUESTS.start())
+    }
+
     pub(super) fn tx_depth(&self) -> u32 {
         self.tx_depth.unwrap_or(TX_DEPTH)
     }
 
-    /// The most messages on their way: what the receiver has room for, or else the sender.
+    /// The most messages on their way by each QP: what the receiver has room for, or else the sender.
     pub(super) fn window(&self, test: Test) -> u32 {
         match test.operation {
             Operation::Ipoib => self.rx_depth.unwrap_or(self.ipoib_window()),

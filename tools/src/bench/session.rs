@@ -209,6 +209,11 @@ impl<'a> End<'a> {
         checked
             .and_then(|()| theirs.workload.check(theirs.test))
             .map_err(|reason| anyhow!(reason))?;
+        let room = |stage: &Stage| stage.workload.work_requests(stage.test);
+        ensure!(
+            room(&theirs) <= room(ours),
+            "the server has no room for so many QPs; give it the client's -q, -t and -r too"
+        );
         self.stage = theirs;
         let (mtu, simulated) = (self.link.core.mtu(), self.simulated || is_client_simulated);
         self.tell(Event::Met {

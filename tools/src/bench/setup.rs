@@ -124,6 +124,7 @@ impl Seat {
         let mut nic = Nic::builder(&self.device, self.ip)
             .cpus([self.cpu])
             .pfc(network.pfc)
+            .work_requests(stage.workload.work_requests(stage.test))
             .ipoib(link);
         nic = network
             .mtu
@@ -135,7 +136,15 @@ impl Seat {
         nic = network.dscp.into_iter().fold(nic, NicBuilder::dscp);
         nic = network.priority.into_iter().fold(nic, NicBuilder::priority);
         nic = self.control.iter().fold(nic, NicBuilder::control_socket_at);
-        nic.check().map_err(|error| WrongUsage(error.to_string()))?;
+        nic.check().map_err(|error| {
+            WrongUsage(match error.setting() {
+                Some("cpus") => format!("--cores: {error}"),
+                Some("peer") => format!("HOST: {error}"),
+                Some("ipoib") => format!("--ip: pmd-bench uses that subnet itself: {error}"),
+                Some(flag) => format!("--{flag}: {error}"),
+                None => error.to_string(),
+            })
+        })?;
         Ok(nic)
     }
 

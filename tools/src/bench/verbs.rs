@@ -1,4 +1,4 @@
-//! Messages as work requests, on a QP and regions that last for one round.
+//! Messages as work requests, on QPs and regions that last for one round.
 //!
 //! Each end has a source region that holds the whole pattern, so any message is a slice of it, and
 //! a landing region with a slot for each message that may be in flight unchecked.
@@ -25,7 +25,7 @@ const CACHE_LINE: usize = 64;
 const COMPLETIONS: usize = 256;
 
 /// What the other end must know about this one.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Introduction {
     address: IpAddr,
     qpn: u32,
@@ -33,6 +33,23 @@ pub(super) struct Introduction {
     mtu: u16,
     /// The address and key of the region that the test's operation works on.
     target: (u64, u32),
+    /// The number and first PSN of each QP after the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more: Vec<(u32, u32)>,
+}
+
+/// One QP, and how far its messages have got.
+struct Channel {
+    qp: QueuePair,
+    /// The other end's QP, for datagrams.
+    remote_qpn: u32,
+    /// Requests since the last that was signalled.
+    unsignalled: u64,
+    /// One more than the last request that was signalled, and than the last that is done.
+    signalled: u64,
+    done: u64,
+    /// The next message that should arrive.
+    expected: u64,
 }
 
 /// How the arrival of a message is noticed.
@@ -47,7 +64,8 @@ enum Arrival {
 }
 
 pub(super) struct Queue {
-    qp: QueuePair,
+    channels: Vec<Channel>,
+    flow: Flow,
     operation: Operation,
     arrival: Arrival,
     size: usize,
@@ -57,12 +75,9 @@ pub(super) struct Queue {
     source: Region,
     landing: Region,
     slots: u64,
-    /// Where the other end takes datagrams: its host and its QP's number.
-    destination: Option<(Host, u32)>,
+    /// Where datagrams go.
+    destination: Option<Host>,
     target: Remote,
-    /// One more than the last request that was signalled, and than the last that is done.
-    signalled: u64,
-    done: u64,
     /// Each receive's id, length and immediate, between being reaped and being posted again.
     received: Vec<(u64, usize, Option<u32>)>,
     scratch: Vec<u8>,
@@ -73,12 +88,18 @@ fn marker(sequence: u64) -> u8 {
     (sequence % u64::from(u8::MAX)) as u8 + 1
 }
 
+/// A receive's id is its QP's index, then its slot's.
+#[inline]
+fn split_id(id: u64) -> (usize, u64) {
+    ((id >> u32::BITS) as usize, id & u64::from(u32::MAX))
+}
+
 fn stride(size: usize) -> usize {
     (GRH_LEN + size).next_multiple_of(CACHE_LINE)
 }
 
 impl Queue {
-    /// Makes this end's QP and regions.
+    /// Makes this end's QPs and regions.
     pub(super) fn new(
         link: &mut Link,
         round: Round,
@@ -99,19 +120,35 @@ impl Queue {
         } else {
             QpOptions::reliable().remote_access(access)
         };
+        let window = flow.window / flow.qps;
+        // QPs share the whole window out by the batch.
+        let receives = window.next_multiple_of(if flow.qps > 1 { flow.batch } else { 1 });
         let options = options
             .send_depth(workload.tx_depth())
-            .receive_depth(flow.window as u32);
+            .receive_depth(receives as u32)
+            .inline(inline);
+        let new_channel = |index| {
+            Ok(Channel {
+                qp: link.core.create_qp(options.clone())?,
+                remote_qpn: 0,
+                unsignalled: 0,
+                signalled: 0,
+                done: 0,
+                expected: index * flow.batch,
+            })
+        };
+        let channels = (0..flow.qps).map(new_channel).collect::<Result<_>>()?;
         let is_in_place = test.metric == Metric::Latency && arrival != Arrival::Receive;
         let slots = if workload.verify && !is_in_place {
-            flow.window
+            receives * flow.qps
         } else {
             1
         };
         // A batch must always find room behind the requests that have had no signal.
-        let longest_silence = flow.window.min(workload.tx_depth().into()) - flow.batch + 1;
+        let longest_silence = window.min(workload.tx_depth().into()) - flow.batch + 1;
         let mut queue = Self {
-            qp: link.core.create_qp(options.inline(inline))?,
+            channels,
+            flow,
             operation: test.operation,
             arrival,
             size,
@@ -131,16 +168,13 @@ impl Queue {
             slots,
             destination: None,
             target: Remote::new(0, 0),
-            signalled: 0,
-            done: 0,
             received: Vec::with_capacity(COMPLETIONS),
             scratch: link.pattern.of(0, size).to_vec(),
         };
         queue.source.write(0, link.pattern.whole())?;
         if arrival == Arrival::Receive {
-            queue
-                .received
-                .extend((0..flow.window).map(|id| (id, 0, None)));
+            let ids = (0..receives * flow.qps).map(|slot| (slot / receives) << u32::BITS | slot);
+            queue.received.extend(ids.map(|id| (id, 0, None)));
             queue.post_receives(link)?;
         }
         Ok(queue)
@@ -156,9 +190,15 @@ impl Queue {
     }
 
     fn post_receives(&mut self, link: &mut Link) -> Result<()> {
-        let mut receives = link.core.receives(self.qp)?;
-        for &(id, ..) in &self.received {
-            receives.post_slice(id, self.landing.slice(self.slot(id), GRH_LEN + self.size)?)?;
+        for run in self
+            .received
+            .chunk_by(|a, b| split_id(a.0).0 == split_id(b.0).0)
+        {
+            let mut receives = link.core.receives(self.channels[split_id(run[0].0).0].qp)?;
+            for &(id, ..) in run {
+                let offset = self.slot(split_id(id).1);
+                receives.post_slice(id, self.landing.slice(offset, GRH_LEN + self.size)?)?;
+            }
         }
         self.received.clear();
         Ok(())
@@ -176,14 +216,23 @@ impl Queue {
     }
 
     fn take_receives(&mut self, link: &mut Link) -> Result<()> {
+        let before = link.traffic.inbound;
         for index in 0..self.received.len() {
             let (id, len, immediate) = self.received[index];
-            let inbound = link.traffic.inbound;
-            let sequence = immediate.map_or(inbound.next, |bits| inbound.widen(bits));
-            let offset = self.slot(id) + if self.is_datagram { GRH_LEN } else { 0 };
+            let (qp, slot) = split_id(id);
+            let expected = &mut self.channels[qp].expected;
+            let sequence = immediate.map_or(*expected, |bits| before.widen(bits));
+            *expected = self.flow.next_on_qp(sequence).max(*expected);
+            let offset = match self.operation {
+                Operation::Write => self.slot(sequence),
+                _ => self.slot(slot) + if self.is_datagram { GRH_LEN } else { 0 },
+            };
             let is_intact = len == self.size && self.is_intact(link, sequence, offset, len)?;
             link.traffic.inbound.accept(sequence, is_intact);
         }
+        // One QP may overtake another, and credit must wait for the slowest.
+        let reached = |qp: usize| self.channels[qp].expected;
+        link.traffic.inbound.next = self.flow.first_outstanding(before.next, reached);
         self.post_receives(link)
     }
 
@@ -198,7 +247,11 @@ impl Queue {
     }
 
     fn take_completions(&mut self, link: &mut Link) -> Result<()> {
-        for sequence in link.traffic.inbound.next..self.done {
+        let next = link.traffic.inbound.next;
+        for sequence in next..self
+            .flow
+            .first_outstanding(next, |qp| self.channels[qp].done)
+        {
             let offset = self.slot(sequence);
             let is_intact = match self.operation {
                 Operation::Atomic => self.landing.load(offset)? == sequence,
@@ -213,14 +266,14 @@ impl Queue {
     #[inline]
     fn request<'a>(
         &self,
-        destination: Option<&'a (Host, u32)>,
+        destination: Option<(&'a Host, u32)>,
         sequence: u64,
         source_offset: usize,
     ) -> Request<'a> {
         let slot = || self.target.offset(self.slot(sequence) as u64);
         match (self.operation, destination) {
             (_, Some((host, qpn))) => {
-                Request::send_to(host.address(*qpn, QKEY)).immediate(sequence as u32)
+                Request::send_to(host.address(qpn, QKEY)).immediate(sequence as u32)
             }
             (Operation::Read, _) => Request::read(self.target.offset(source_offset as u64)),
             (Operation::Atomic, _) => Request::fetch_add(self.target, 1),
@@ -232,19 +285,20 @@ impl Queue {
         }
     }
 
-    /// Polls until `look` finds what it waits for in a completion.
+    /// Polls until `look` has found what it waits for in a completion of each QP.
     fn wait_for(
+        &self,
         link: &mut Link,
         what: &str,
         mut look: impl FnMut(Completion) -> Option<Result<()>>,
     ) -> Result<()> {
-        let (start, mut found) = (link.now, None);
+        let (start, mut found) = (link.now, Vec::new());
         loop {
             let work = link
                 .core
-                .poll_with(|completion| found = found.take().or(look(completion)))?;
-            if let Some(result) = found {
-                return result;
+                .poll_with(|completion| found.extend(look(completion)))?;
+            if found.len() >= self.channels.len() || found.iter().any(Result::is_err) {
+                return found.into_iter().collect();
             }
             let work = work + link.receive()?;
             link.rest(work)?;
@@ -264,7 +318,12 @@ impl Transport for Queue {
             psn,
             mtu,
             ..
-        } = link.core.endpoint(self.qp)?;
+        } = link.core.endpoint(self.channels[0].qp)?;
+        let others = self.channels[1..]
+            .iter()
+            .map(|channel| link.core.endpoint(channel.qp));
+        let more = others.map(|other| other.map(|other| (other.qpn, other.psn)));
+        let more = more.collect::<pmd::Result<_>>()?;
         let region = if self.operation == Operation::Read {
             &self.source
         } else {
@@ -277,6 +336,7 @@ impl Transport for Queue {
             psn,
             mtu,
             target,
+            more,
         }))
     }
 
@@ -287,18 +347,32 @@ impl Transport for Queue {
             psn,
             mtu,
             target,
+            more,
         } = other.context("the other end has no QP")?;
+        ensure!(
+            1 + more.len() == self.channels.len(),
+            "the other end does not know -q; run the same release on both"
+        );
+        for (channel, (qpn, psn)) in self
+            .channels
+            .iter_mut()
+            .zip([(qpn, psn)].into_iter().chain(more))
+        {
+            channel.remote_qpn = qpn;
+            if !self.is_datagram {
+                link.core
+                    .connect_qp(channel.qp, Endpoint::new(address, qpn, psn, mtu))?;
+            }
+        }
         self.target = Remote::new(target.0, target.1);
         while self.is_datagram {
             if let Some(host) = link.core.resolve(address)? {
-                self.destination = Some((host, qpn));
+                self.destination = Some(host);
                 return Ok(());
             }
             link.idle()?;
         }
-        link.core
-            .connect_qp(self.qp, Endpoint::new(address, qpn, psn, mtu))?;
-        Self::wait_for(link, "connect", |completion| match completion {
+        self.wait_for(link, "connect", |completion| match completion {
             Completion::Connected { .. } => Some(Ok(())),
             Completion::ConnectFailed { error, .. } => Some(Err(error.into())),
             _ => None,
@@ -308,19 +382,21 @@ impl Transport for Queue {
     #[inline]
     fn post(&mut self, link: &mut Link, sequences: Range<u64>, is_last: bool) -> Result<u64> {
         let (count, end) = (sequences.end - sequences.start, sequences.end);
-        let mut sends = link.core.sends(self.qp)?;
+        let qp = self.flow.qp_of(sequences.start);
+        let destination =
+            (self.destination.as_ref()).map(|host| (host, self.channels[qp].remote_qpn));
+        let mut sends = link.core.sends(self.channels[qp].qp)?;
         if (sends.room() as u64) < count {
             return Ok(0);
         }
         for sequence in sequences {
             let offset = link.pattern.offset(sequence);
-            let mut request = self
-                .request(self.destination.as_ref(), sequence, offset)
-                .id(sequence);
-            if sequence + 1 >= self.signalled + self.signal_every
-                || (is_last && sequence + 1 == end)
-            {
-                (request, self.signalled) = (request.signalled(), sequence + 1);
+            let mut request = self.request(destination, sequence, offset).id(sequence);
+            let channel = &mut self.channels[qp];
+            channel.unsignalled += 1;
+            if channel.unsignalled >= self.signal_every || (is_last && sequence + 1 == end) {
+                request = request.signalled();
+                (channel.signalled, channel.unsignalled) = (sequence + 1, 0);
             }
             let mut bytes = link.pattern.of(sequence, self.size);
             let slice = match (self.operation, self.arrival) {
@@ -354,7 +430,7 @@ impl Transport for Queue {
     fn poll(&mut self, link: &mut Link) -> Result<usize> {
         let mut failure = None;
         let work = link.core.poll_with(|completion| match completion {
-            Completion::Done { id, .. } => self.done = id + 1,
+            Completion::Done { id, .. } => self.channels[self.flow.qp_of(id)].done = id + 1,
             Completion::Received {
                 id, len, immediate, ..
             } => self.received.push((id, len, immediate)),
@@ -368,7 +444,7 @@ impl Transport for Queue {
             _ => {}
         })?;
         if let Some(status) = failure {
-            bail!("the QP failed with {status}");
+            bail!("a QP failed with {status}");
         }
         match self.arrival {
             Arrival::Receive if self.received.is_empty() => {}
@@ -381,16 +457,17 @@ impl Transport for Queue {
 
     fn drain(&mut self, link: &mut Link) -> Result<()> {
         loop {
-            let before = (link.traffic.inbound.received, self.done);
-            self.poll(link)?;
-            if before == (link.traffic.inbound.received, self.done) {
+            let before = link.traffic.inbound.received;
+            if self.poll(link)? == 0 && before == link.traffic.inbound.received {
                 return Ok(());
             }
         }
     }
 
     fn is_sending(&self) -> bool {
-        self.done < self.signalled
+        self.channels
+            .iter()
+            .any(|channel| channel.done < channel.signalled)
     }
 
     fn is_one_sided(&self) -> bool {
@@ -398,8 +475,10 @@ impl Transport for Queue {
     }
 
     fn close(&mut self, link: &mut Link) -> Result<()> {
-        link.core.close_qp(self.qp)?;
-        Self::wait_for(link, "close", |completion| {
+        for channel in &self.channels {
+            link.core.close_qp(channel.qp)?;
+        }
+        self.wait_for(link, "close", |completion| {
             matches!(completion, Completion::Closed { .. }).then_some(Ok(()))
         })
     }

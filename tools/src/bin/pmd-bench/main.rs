@@ -5,8 +5,7 @@
 use std::process::ExitCode;
 
 use bnxt_tools::{bench, output};
-use clap::Parser;
 
 fn main() -> ExitCode {
-    output::exit_status("pmd-bench", bench::run(&bench::Args::parse()))
+    output::exit_status("pmd-bench", bench::run(&bench::Args::from_command_line()))
 }
