@@ -18,8 +18,8 @@ checks() {
   check "ibv_rc_pingpong: both virtual functions, with events" vf_pingpong rc vf1 -s 16384 -e
   check "ibv_ud_pingpong: both virtual functions" vf_pingpong ud vf1 -s 1024
   check "ibv_rc_pingpong: the physical function and the second card" pingpong rc GID_V4 20
-  check "bnxt_en: a virtual function follows the port's link" vf_follows_link
   check "dmesg: no warning, error or timeout from either module" kernel_log_is_clean
+  check "bnxt_en: a virtual function follows the port's link" vf_follows_link
   check "bnxt_en: takes the MAC address that it is given, and is refused another" vf_takes_mac
   check "bnxt_en: an administered VLAN keeps virtual functions to themselves" vlan_confines
   check "bnxt_en, bnxt_re: leave the virtual functions, with nothing in dmesg" vfs_unbind
