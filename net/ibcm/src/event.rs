@@ -77,7 +77,7 @@ pub enum CloseReason {
         /// 220 bytes.
         private_data: Vec<u8>,
     },
-    /// Every repeat of our REQ or REP went unanswered.
+    /// Every repeat of our REQ, REP or keepalive probe went unanswered.
     #[error("the peer did not answer")]
     TimedOut,
     /// The owner left a REQ or REP without an answer for too long.
@@ -86,6 +86,9 @@ pub enum CloseReason {
     /// The peer offered one queue pair for two connections, so it has restarted or forgotten one.
     #[error("the peer reused the queue pair of a stale connection")]
     Stale,
+    /// The peer answered a keepalive probe, and does not have the connection.
+    #[error("the peer no longer has the connection, so it has restarted")]
+    Forgotten,
 }
 
 /// Something that happened.

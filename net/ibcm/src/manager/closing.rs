@@ -159,6 +159,7 @@ impl Manager {
     fn remove(&mut self, id: ConnectionId, now: Instant) -> Option<Connection> {
         let connection = self.connections.remove(&id)?;
         self.half_open.remove(&id);
+        self.watches.cancel(id);
         if let Some(remote) = connection.remote {
             self.by_remote_id.remove(&(connection.peer, remote.id));
             self.by_remote_qpn.remove(&(connection.peer, remote.qpn));
@@ -173,7 +174,7 @@ impl Manager {
         Some(connection)
     }
 
-    fn say_goodbye(&mut self, id: ConnectionId, connection: &Connection, now: Instant) {
+    pub(super) fn say_goodbye(&mut self, id: ConnectionId, connection: &Connection, now: Instant) {
         match connection.state {
             State::Established { .. } => self.send_dreq(id, connection, [0; _], now),
             // The one reason for which Linux finds a connection whose id we do not know.

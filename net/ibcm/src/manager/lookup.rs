@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Instant;
 
-use super::{Error, Manager, check_room, limits, padded};
+use super::{Error, Manager, check_room, keepalive, limits, padded};
 use crate::mad::{Mad, Message, SidrRep, SidrReq};
 use crate::{EventKind, LookupAnswer, LookupError, LookupId, LookupStatus, LookupToken, Owner};
 
@@ -89,6 +89,18 @@ impl Manager {
             request_id: req.request_id,
             service_id,
         };
+        if service_id == keepalive::SERVICE_ID {
+            if let Some(LookupStatus(status)) = self.answer_to_probe(peer, req) {
+                self.send_sidr_rep(
+                    token,
+                    SidrRep {
+                        status,
+                        ..SidrRep::default()
+                    },
+                );
+            }
+            return;
+        }
         let Some((listener, owner)) = self.find_listener(service_id) else {
             return self.refuse_lookup(token, LookupStatus::UNSUPPORTED);
         };

@@ -3,6 +3,7 @@
 mod active;
 mod closing;
 mod connection;
+mod keepalive;
 pub mod limits;
 mod lookup;
 mod outbox;
@@ -16,6 +17,7 @@ use std::time::Instant;
 use crate::mad::{Mad, MadBytes, Message};
 use crate::{Config, ConnectionId, Event, EventKind, ListenerId, LookupId, Owner};
 use connection::Connection;
+use keepalive::Watches;
 use outbox::{Outbox, Repeat};
 use timewait::Timewait;
 
@@ -87,6 +89,7 @@ pub struct Manager {
     half_open: BTreeMap<ConnectionId, IpAddr>,
     disconnects: BTreeMap<ConnectionId, Repeat>,
     timewait: Timewait,
+    watches: Watches,
     lookups: BTreeMap<LookupId, (Owner, Repeat)>,
     events: VecDeque<Event>,
     out: Outbox,
@@ -107,6 +110,7 @@ impl Manager {
             half_open: BTreeMap::new(),
             disconnects: BTreeMap::new(),
             timewait: Timewait::default(),
+            watches: Watches::default(),
             lookups: BTreeMap::new(),
             events: VecDeque::new(),
             out: Outbox::default(),
@@ -169,7 +173,9 @@ impl Manager {
             Message::Rtu(rtu) => self.on_rtu(peer, &rtu),
             Message::Dreq(dreq) => self.on_dreq(peer, transaction, &dreq, now),
             Message::Drep(drep) => self.on_drep(peer, &drep),
-            Message::SidrRep(rep) => self.on_sidr_rep(peer, &rep),
+            Message::SidrRep(rep) => self
+                .on_sidr_rep(peer, &rep)
+                .or_else(|| self.on_probe_answer(peer, &rep, now)),
         };
         self.out.counters.unexpected += u64::from(expected.is_none());
     }
@@ -177,6 +183,7 @@ impl Manager {
     /// Repeats and gives up whatever is due. Cheap when nothing is.
     pub fn tick(&mut self, now: Instant) {
         self.timewait.expire(now);
+        self.tick_watches(now);
         if self.out.take_alarm(now) {
             self.tick_connections(now);
             self.tick_lookups(now);
@@ -187,7 +194,11 @@ impl Manager {
 
     /// A time before which [`Self::tick`] will send and report nothing.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.out.alarm()
+        self.out
+            .alarm()
+            .into_iter()
+            .chain(self.watches.next_due())
+            .min()
     }
 
     /// The next datagram to send to a peer's QP1. One that cannot be sent may be dropped.

@@ -2,5 +2,6 @@
 
 mod exchanges;
 mod faults;
+mod keepalive;
 mod network;
 mod properties;
