@@ -127,7 +127,7 @@ macro_rules! statuses {
 statuses! {
     LocLenErr = 1 "loc_len_err"
         "A message was longer than the receive buffer, or than the QP can send."
-        "Post larger receive buffers or send smaller messages; compare both ends' MTU in `pmd-ctl status`.",
+        "Post larger receive buffers or send smaller messages; compare both ends' MTU.",
     LocQpOpErr = 2 "loc_qp_op_err"
         "The card refused a work request as inconsistent with its QP."
         "Compare the WQE with the QP's type and limits. If it looks valid, report it with this dump.",
@@ -154,19 +154,19 @@ statuses! {
         "Check the remote key, the range and the rights that the peer registered, and that the region still exists.",
     RemOpErr = 11 "rem_op_err"
         "The peer could not carry out the request."
-        "Run `pmd-ctl dump qp-errors` on the peer, where the fault lies.",
+        "Look at the dump or the log of the peer, where the fault lies.",
     RetryExcErr = 12 "retry_exc_err"
         "The peer stopped acknowledging, and every retry went unanswered."
-        "Check that the peer is running and answers `pmd-ctl ping`. If it does, look for a switch that drops large frames, or for heavy loss.",
+        "Check that the peer is running, and that its link is up. If so, look for a switch that drops large frames, or for heavy loss.",
     RnrRetryExcErr = 13 "rnr_retry_exc_err"
         "The peer had no receive buffer, through every retry."
         "Make the peer poll and post receives sooner, or give it more buffers.",
     FatalErr = 19 "fatal_err"
         "The device, or one of the QP's queues, failed."
-        "Look at `pmd-ctl status` and the log for a firmware error or a CQ overrun. If it recurs, run `pmd-ctl doctor --probe`.",
+        "Look in the log for a firmware error or a CQ overrun. If it recurs, stop the program and run `pmd-ctl doctor --probe`.",
     RespTimeoutErr = 20 "resp_timeout_err"
         "The peer's response did not arrive in time."
-        "Check that the peer is running and answers `pmd-ctl ping`.",
+        "Check that the peer is running, and that its link is up.",
     GeneralErr = 21 "general_err"
         "The card reported an error that verbs has no name for."
         "Report it with this dump: the vendor status tells which error it was.",

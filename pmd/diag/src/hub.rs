@@ -11,8 +11,8 @@ use crate::dump::{self, Dump, MAX_QUEUE_BYTES, Record};
 use crate::ping::Mailbox;
 use crate::probe::Slot;
 use crate::{
-    CacheOccupancy, CoreStats, DumpLevel, Layer, MrRecord, Neighbour, PingOutcome, PingRequest,
-    Probe, QpRecord, State, Stats, Status, Tally, TraceClasses,
+    CacheOccupancy, CoreStats, DumpLevel, Inventory, Layer, MrRecord, Neighbour, PingOutcome,
+    PingRequest, Probe, QpRecord, State, Stats, Status, Tally, TraceClasses,
 };
 
 /// The meeting point of an instance's writers and readers. It outlives a reopened device.
@@ -26,6 +26,8 @@ pub struct Hub {
     kernel_socket_drops: AtomicU64,
     /// What carries out the control requests that change the instance.
     pub handlers: Handlers,
+    /// The QPs, listeners and regions that exist.
+    pub inventory: Inventory,
     probes: Mutex<Probes>,
     facts: Mutex<Facts>,
     dumps: Mutex<dump::Ring>,
@@ -64,7 +66,7 @@ struct Facts {
 }
 
 /// Diagnosis matters most after a panic, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -78,6 +80,7 @@ impl Hub {
             capture_taken: AtomicBool::new(false),
             kernel_socket_drops: AtomicU64::new(0),
             handlers: Handlers::default(),
+            inventory: Inventory::default(),
             probes: Mutex::new(Probes {
                 slots: Vec::new(),
                 classes: TraceClasses::ERRORS,
@@ -211,7 +214,10 @@ impl Hub {
     /// [`RETRANSMISSIONS`](crate::RETRANSMISSIONS).
     pub fn set_device_counters<N: Into<String>>(&self, counts: impl IntoIterator<Item = (N, u64)>) {
         let named = counts.into_iter().map(|(name, count)| (name.into(), count));
-        let named = named.collect();
+        let named: BTreeMap<String, u64> = named.collect();
+        if let Some(&total) = named.get(crate::RETRANSMISSIONS) {
+            self.inventory.note_retransmissions(total);
+        }
         lock(&self.facts).device = named;
     }
 

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::PeerChange;
 use super::protocol::{CaptureBatch, DumpPage, Request, Response, TraceBatch, Versioned};
 use crate::dump::{AnyRecord, Dump};
-use crate::{DumpLevel, Error, Neighbour, PingOutcome, Stats, Status, TraceClasses};
+use crate::{DumpLevel, Error, Neighbour, PingOutcome, Resources, Stats, Status, TraceClasses};
 
 /// How long to wait for the server at each step.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,6 +106,11 @@ impl Client {
     /// The neighbours on both links.
     pub fn neighbours(&mut self) -> Result<Vec<Neighbour>, Error> {
         self.ask(Request::Neighbours)
+    }
+
+    /// The live QPs, listeners and regions, and the traffic with each peer.
+    pub fn resources(&mut self) -> Result<Resources, Error> {
+        self.ask(Request::Resources)
     }
 
     /// The listed peers, after `change`.

@@ -37,6 +37,7 @@ pub(super) enum Request {
     Status,
     Stats,
     Neighbours,
+    Resources,
     /// Answers with a [`DumpPage`] of the records numbered `from` and up.
     Dump {
         #[serde(default)]

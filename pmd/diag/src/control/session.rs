@@ -68,6 +68,7 @@ impl Session {
             Request::Status => ok(hub.status()),
             Request::Stats => ok(hub.stats()),
             Request::Neighbours => ok(hub.neighbours()),
+            Request::Resources => ok(hub.inventory.resources()),
             Request::Dump { from } => dump_page(hub, from),
             Request::DumpLevel { set } => {
                 if let Some(level) = set {
