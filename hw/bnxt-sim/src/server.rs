@@ -255,8 +255,8 @@ impl ServerBackend for Backend {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
-        // What is not shared and writable, such as ROM, stays out of the card's reach.
-        let Some(file) = file.filter(|_| flags.contains(DmaMapFlags::READ_WRITE)) else {
+        // What is not shared, such as ROM, stays out of the card's reach.
+        let Some(file) = file.filter(|_| flags.contains(DmaMapFlags::READ)) else {
             return Ok(());
         };
         // Touching a mapping beyond the end of its file would kill the process.
@@ -268,11 +268,8 @@ impl ServerBackend for Backend {
         let mapping = Mapping::of_file(&file, offset, size as usize).inspect_err(|error| {
             tracing::error!("cannot map {size} bytes of the client's memory: {error}");
         })?;
-        self.card
-            .model()
-            .host
-            .memory
-            .map(address, Arc::new(mapping));
+        let is_writable = flags.contains(DmaMapFlags::WRITE);
+        (self.card.model().host.memory).map_as(address, Arc::new(mapping), is_writable);
         Ok(())
     }
 

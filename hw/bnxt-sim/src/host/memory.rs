@@ -34,6 +34,7 @@ pub type DmaTap = Box<dyn FnMut(Transfer, &'static str, &mut [u8]) + Send>;
 struct Region {
     iova: u64,
     window: Window,
+    is_writable: bool,
 }
 
 impl Region {
@@ -52,6 +53,7 @@ impl Region {
         Self {
             iova: range.start,
             window: self.window.part(offset as usize, len as usize),
+            is_writable: self.is_writable,
         }
     }
 }
@@ -60,7 +62,7 @@ impl Region {
 pub(crate) struct Memory {
     /// In ascending order, without overlap.
     regions: Vec<Region>,
-    /// Copies of some of them.
+    /// Copies of some of the writable ones.
     hints: [Option<Region>; HINTS],
     /// The application's memory, by IOVA. It is never hinted, and holds only data.
     pinned: BTreeMap<u64, HostPages>,
@@ -84,11 +86,23 @@ impl Default for Memory {
 impl Memory {
     /// Shows all of `mapping` at `iova`, in place of whatever was there.
     pub fn map(&mut self, iova: u64, mapping: Arc<Mapping>) {
+        self.map_as(iova, mapping, true);
+    }
+
+    /// As [`Self::map`], for memory that the card may be allowed only to read.
+    pub fn map_as(&mut self, iova: u64, mapping: Arc<Mapping>, is_writable: bool) {
         let len = (mapping.len() as u64).min(u64::MAX - iova);
         self.unmap(iova, len);
         let index = self.regions.partition_point(|region| region.iova < iova);
         let window = Window::new(mapping).part(0, len as usize);
-        self.regions.insert(index, Region { iova, window });
+        self.regions.insert(
+            index,
+            Region {
+                iova,
+                window,
+                is_writable,
+            },
+        );
     }
 
     /// Shows `pages` at `iova`, where there is nothing.
@@ -167,7 +181,9 @@ impl Memory {
             None if self.tap.is_some() => {
                 return self.publish_tapped(iova, entry, valid_byte, what);
             }
-            None => self.search(iova).and_then(|region| region.place(iova, len)),
+            None => self
+                .search(iova, Transfer::Write)
+                .and_then(|region| region.place(iova, len)),
             place => place,
         };
         match (place, rest.split_first_chunk()) {
@@ -186,7 +202,7 @@ impl Memory {
 
     /// Checks that a range is mapped, without touching it.
     pub fn probe(&mut self, iova: u64, len: usize, what: &'static str) -> Result<(), DmaFault> {
-        self.each_piece(iova, len, what, |_, _| {})
+        self.each_piece(Transfer::Read, iova, len, what, |_, _| {})
     }
 
     #[cold]
@@ -198,7 +214,7 @@ impl Memory {
     ) -> Result<(), DmaFault> {
         match self.pinned_at(iova, into.len()) {
             Some((pages, offset)) => pages.read(offset, into),
-            None => self.each_piece(iova, into.len(), what, |span, piece| {
+            None => self.each_piece(Transfer::Read, iova, into.len(), what, |span, piece| {
                 span.copy_out(&mut into[piece])
             })?,
         }
@@ -224,8 +240,8 @@ impl Memory {
                 pages.write(offset, &bytes);
                 Ok(())
             }
-            Some(_) => Err(self.fault(iova, bytes.len(), what, "is mapped read-only")),
-            None => self.each_piece(iova, bytes.len(), what, |span, piece| {
+            Some(_) => Err(self.fault(iova, bytes.len(), what, "is not mapped for writing")),
+            None => self.each_piece(Transfer::Write, iova, bytes.len(), what, |span, piece| {
                 span.deliver(&bytes[piece])
             }),
         }
@@ -259,6 +275,7 @@ impl Memory {
     /// Calls `visit` with each part of a range, and its place in the range.
     fn each_piece(
         &mut self,
+        transfer: Transfer,
         iova: u64,
         len: usize,
         what: &'static str,
@@ -268,12 +285,16 @@ impl Memory {
         while done < len {
             // No region reaches the top of the address space, so this fails before it can wrap.
             let address = iova + done as u64;
-            let found = self.search(address).and_then(|region| {
+            let found = self.search(address, transfer).and_then(|region| {
                 let part = (region.end() - address).min((len - done) as u64) as usize;
                 Some((region.place(address, part)?, part))
             });
             let Some((span, part)) = found else {
-                return Err(self.fault(iova, len, what, "is not mapped"));
+                let problem = match transfer {
+                    Transfer::Read => "is not mapped",
+                    Transfer::Write => "is not mapped for writing",
+                };
+                return Err(self.fault(iova, len, what, problem));
             };
             visit(span, done..done + part);
             done += part;
@@ -286,13 +307,14 @@ impl Memory {
         self.hints[hint_of(iova)].as_ref()?.place(iova, len)
     }
 
-    /// The first region that ends after `iova`, which becomes the hint.
+    /// The first region that ends after `iova`, if it allows `transfer`. It becomes the hint.
     #[cold]
-    fn search(&mut self, iova: u64) -> Option<&Region> {
+    fn search(&mut self, iova: u64, transfer: Transfer) -> Option<&Region> {
         let index = self.regions.partition_point(|region| region.end() <= iova);
         let region = self.regions.get(index)?;
-        self.hints[hint_of(iova)] = self.tap.is_none().then(|| region.clone());
-        Some(region)
+        let may_hint = self.tap.is_none() && region.is_writable;
+        self.hints[hint_of(iova)] = may_hint.then(|| region.clone());
+        (region.is_writable || transfer == Transfer::Read).then_some(region)
     }
 
     #[cold]
@@ -306,4 +328,21 @@ impl Memory {
 #[inline]
 fn hint_of(iova: u64) -> usize {
     (iova >> HINT_SHIFT) as usize % HINTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_only_mapping_is_read_and_never_written() {
+        const IOVA: u64 = 1 << 32;
+        let (mut memory, mapping) = (Memory::default(), Mapping::anonymous(4096).unwrap());
+        mapping.store_u64(0, 7);
+        memory.map_as(IOVA, Arc::new(mapping), false);
+        assert_eq!(memory.read_obj(IOVA, "a test"), Ok(7u8));
+        assert_eq!(memory.write(IOVA, &[1], "a test"), Err(DmaFault));
+        assert_eq!(memory.publish(IOVA, &[1; 8], 0, "a test"), Err(DmaFault));
+        assert_eq!(memory.read_obj(IOVA, "a test"), Ok(7u8));
+    }
 }

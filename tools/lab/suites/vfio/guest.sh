@@ -134,6 +134,9 @@ checks() {
   check "hugepage-setup.sh: a second run changes nothing" is_idempotent
   check "hugepage-setup.sh: refuses more than the machine has" refuses_too_much
   check "pmd-ctl: binds both cards to vfio-pci" binds
+  # While the guest still has transparent hugepages: QEMU hands each small page over by itself.
+  check "library: a peer reads 512 MiB of heap, and VmLck falls afterwards" vfio_checks memory "${CARDS[@]}"
+  check "driver: an armed CQ raises an MSI-X interrupt" vfio_checks interrupt "${CARDS[0]}"
   for mode in ud cm; do
     check "pmd: $mode: both cards come up" comes_up $mode
     check "ping: $mode: IPv4" pings $FAR

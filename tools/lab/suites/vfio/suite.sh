@@ -15,6 +15,7 @@ decodes_ping() {
 
 use_host_packages tshark
 use_tools pmd pmd-ctl pmd-bench pmd-sim
+use_examples vfio_checks
 add_card
 add_card
 guest_checks guest.sh
