@@ -63,7 +63,7 @@ impl Adapter {
         settings.seed = settings
             .seed
             .map(|seed| fastrand::Rng::with_seed(seed).u64(..));
-        Ok(Session::new(services, settings.cpus.clone()))
+        Session::new(services, settings.cpus.clone())
     }
 
     /// Its settings, in which `auto` has become an address.

@@ -1,9 +1,12 @@
 //! Steps a software NIC, which does nothing by itself. On a card there is nothing to step.
 
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use bnxt_vfio::{PciFunction, VfioFunction};
 
+use crate::sleep::wait_readable;
 use crate::{Clock, DeviceName, Error, ErrorKind, Result};
 
 /// About as long as firmware takes over a simple command.
@@ -34,6 +37,20 @@ impl Backend {
                 format_args!("`{name}` cannot be opened"),
             )),
         }
+    }
+
+    /// Returns when one of `descriptors` is readable, a software NIC needs a step, or at `deadline`.
+    pub(crate) fn sleep(
+        &self,
+        descriptors: &[BorrowedFd<'_>],
+        deadline: Instant,
+    ) -> io::Result<()> {
+        let limit = deadline.saturating_duration_since(self.clock.now());
+        #[cfg(feature = "sim")]
+        if let Some(card) = &self.card {
+            return card.sleep(descriptors, limit);
+        }
+        wait_readable(descriptors, limit)
     }
 }
 

@@ -1,11 +1,12 @@
 //! One turn of the control thread, and the clients that take part in it.
 
 use std::any::Any;
+use std::time::Instant;
 
 use bnxt_ibcm::Owner;
 
 use crate::publish::Publisher;
-use crate::{Result, Services, TURN_BUDGET};
+use crate::{Result, Services, Sleep, TURN_BUDGET};
 
 /// What a user of the device does on the control thread. A turn calls the first four in order.
 #[allow(unused_variables)]
@@ -25,6 +26,12 @@ pub trait Client: Any + Send {
     /// was anything.
     fn transmit(&mut self, services: &Services) -> bool {
         false
+    }
+
+    /// A turn has found nothing to do: arm the client's own interrupts, and say how long the thread
+    /// may rest.
+    fn prepare_sleep(&mut self, services: &mut Services) -> Sleep {
+        Sleep::Tick
     }
 
     /// The device is being given up although firmware has reported no failure: flush all work.
@@ -86,6 +93,17 @@ impl Control {
             self.publisher.step(&mut self.services);
         }
         busy
+    }
+
+    /// When the next turn is due, with interrupts armed. None if a client needs the tick.
+    pub(crate) fn prepare_sleep(&mut self) -> Option<Instant> {
+        let mut sleep = Sleep::UntilWoken;
+        self.each(|client, services| sleep = sleep.min(client.prepare_sleep(services)));
+        match sleep {
+            Sleep::Tick => None,
+            Sleep::Until(deadline) => Some(deadline.min(self.services.prepare_sleep())),
+            Sleep::UntilWoken => Some(self.services.prepare_sleep()),
+        }
     }
 
     /// Ends the use of a device that has not failed by itself.

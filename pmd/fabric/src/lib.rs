@@ -32,6 +32,7 @@ pub mod record;
 mod services;
 mod session;
 mod settings;
+mod sleep;
 mod warnings;
 
 pub use adapter::Adapter;
@@ -50,6 +51,7 @@ pub use session::{ControlHandle, Session};
 pub use settings::{
     ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, DEFAULT_REGIONS, Settings, check_range,
 };
+pub use sleep::Sleep;
 pub use warnings::Warnings;
 
 /// The most items that one turn takes from one source, so that a flood starves no other.

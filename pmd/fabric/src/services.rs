@@ -187,6 +187,26 @@ impl Services {
         Ok(busy)
     }
 
+    /// Arms the device and QP1, and says when a turn is due even without an interrupt.
+    pub(crate) fn prepare_sleep(&mut self) -> Instant {
+        let Some(health_check) = self.device.prepare_sleep() else {
+            return self.now;
+        };
+        if self.end().is_some() {
+            return health_check;
+        }
+        // The health check comes often enough for the tables that are published and swept.
+        let timers = [
+            (!self.management.qp.port.arm()).then_some(self.now),
+            self.cm.next_deadline(),
+            self.paths.underlay.next_deadline(),
+        ];
+        timers
+            .into_iter()
+            .flatten()
+            .fold(health_check, Instant::min)
+    }
+
     pub(crate) fn close(mut self) -> Result<()> {
         // What was sent last must leave before its queue goes.
         self.backend.step_software_nic();

@@ -1,9 +1,10 @@
 //! One opening of a device: the control thread, and the handle through which others reach it.
 
 use std::any::type_name;
+use std::io;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -12,11 +13,12 @@ use bnxt_diag::Hub;
 
 use crate::condition::Condition;
 use crate::control::Control;
+use crate::sleep::Waker;
 use crate::{Backend, Client, Error, ErrorKind, Path, PathState, Result, Services, affinity};
 
-/// Cores cannot wake the control thread, as that takes a system call, so it looks this often.
+/// The length of [`Sleep::Tick`](crate::Sleep::Tick).
 const IDLE_PAUSE: Duration = Duration::from_millis(1);
-/// Even when busy it lets go for this long, so that set-up calls get the lock.
+/// A busy control thread lets go for this long, so that set-up calls and spinning cores get on.
 const BUSY_PAUSE: Duration = Duration::from_micros(20);
 /// How long peers get to confirm that their connections are closed.
 const GOODBYE_LIMIT: Duration = Duration::from_secs(2);
@@ -24,7 +26,10 @@ const GOODBYE_LIMIT: Duration = Duration::from_secs(2);
 struct Shared {
     /// None once closed.
     control: Mutex<Option<Control>>,
+    /// How many other threads wait for that lock.
+    callers: AtomicUsize,
     closing: AtomicBool,
+    waker: Waker,
 }
 
 fn closed() -> Error {
@@ -95,13 +100,25 @@ impl ControlHandle {
     /// Counts one of [`Settings::cores`](crate::Settings::cores) as polling.
     pub fn core_started(&self) {
         self.condition.core_started();
+        self.wake();
+    }
+
+    /// Makes the control thread take a turn that sees all that the caller has done. It is a system
+    /// call only if that thread sleeps. The calls that borrow the services do it by themselves.
+    pub fn wake(&self) {
+        self.shared.waker.wake();
     }
 
     fn with_control<T>(&self, call: impl FnOnce(&mut Control) -> Result<T>) -> Result<T> {
-        let mut control = self.lock();
-        let control = control.as_mut().ok_or_else(closed)?;
+        self.shared.callers.fetch_add(1, Ordering::Relaxed);
+        let mut slot = self.lock();
+        self.shared.callers.fetch_sub(1, Ordering::Relaxed);
+        let control = slot.as_mut().ok_or_else(closed)?;
         control.services.now = self.backend.clock.now();
-        call(control)
+        let outcome = call(control);
+        drop(slot);
+        self.wake();
+        outcome
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Control>> {
@@ -114,23 +131,55 @@ impl ControlHandle {
         self.lock().as_mut().is_some_and(Control::step)
     }
 
+    fn take_turns(&self) -> io::Result<()> {
+        let Shared {
+            callers,
+            closing,
+            waker,
+            ..
+        } = &*self.shared;
+        let interrupts = self.with_services(|services| services.device.interrupts());
+        let interrupts = interrupts.unwrap_or_default();
+        let mut deadline = None;
+        loop {
+            waker.begin_turn();
+            let mut slot = self.lock();
+            let Some(control) = slot.as_mut().filter(|_| !closing.load(Ordering::Relaxed)) else {
+                return Ok(());
+            };
+            let busy = control.step();
+            if !busy {
+                deadline = control.prepare_sleep();
+            }
+            drop(slot);
+            let is_awaited = callers.load(Ordering::Relaxed) > 0;
+            match (busy, deadline) {
+                (false, None) => thread::sleep(IDLE_PAUSE),
+                (false, Some(deadline)) => {
+                    waker.sleep(&interrupts, |all| self.backend.sleep(all, deadline))?;
+                }
+                // Nobody else may be stepping a software NIC.
+                (true, Some(_)) if !is_awaited => {}
+                (true, _) => thread::sleep(BUSY_PAUSE),
+            }
+        }
+    }
+
     fn run_until_closing(&self) {
-        const PANICKED: &str =
-            "the control thread panicked. Reopen the device, and report this as a bug";
-        let run = || {
-            while !self.shared.closing.load(Ordering::Relaxed) {
-                thread::sleep(if self.step() { BUSY_PAUSE } else { IDLE_PAUSE });
+        let reason = match catch_unwind(AssertUnwindSafe(|| self.take_turns())) {
+            Ok(Ok(())) => return,
+            Ok(Err(reason)) => format!("waiting for the device's interrupts: {reason}. Reopen it"),
+            Err(_) => {
+                "the control thread panicked. Reopen the device, and report this as a bug".into()
             }
         };
         let flush = || {
             if let Some(control) = &mut *self.lock() {
-                control.give_up(PANICKED.into());
+                control.give_up(reason.clone());
             }
         };
-        if catch_unwind(AssertUnwindSafe(run)).is_err()
-            && catch_unwind(AssertUnwindSafe(flush)).is_err()
-        {
-            self.condition.lose_device(PANICKED.into());
+        if catch_unwind(AssertUnwindSafe(flush)).is_err() {
+            self.condition.lose_device(reason);
         }
     }
 }
@@ -145,20 +194,27 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(services: Services, polling_cpus: Vec<usize>) -> Self {
+    pub(crate) fn new(services: Services, polling_cpus: Vec<usize>) -> Result<Self> {
+        let waker = Waker::new().map_err(|reason| {
+            Error::host(format_args!(
+                "making an eventfd: {reason}. Raise `ulimit -n`"
+            ))
+        })?;
         let handle = ControlHandle {
             backend: services.backend.clone(),
             condition: Arc::clone(&services.condition),
             shared: Arc::new(Shared {
                 control: Mutex::new(Some(Control::new(services))),
+                callers: AtomicUsize::new(0),
                 closing: AtomicBool::new(false),
+                waker,
             }),
         };
-        Self {
+        Ok(Self {
             handle,
             polling_cpus,
             thread: None,
-        }
+        })
     }
 
     /// Gives `client` a part in every turn, after those attached before it. There is at most one of
@@ -211,6 +267,7 @@ impl Session {
             shared,
         } = &self.handle;
         shared.closing.store(true, Ordering::Relaxed);
+        shared.waker.wake();
         // A panic there has been caught and reported.
         let _ = self.thread.take().map(JoinHandle::join);
 
