@@ -55,6 +55,13 @@ pub struct QpFault {
     pub responder: u8,
 }
 
+impl QpFault {
+    /// Whether it arose in serving the peer.
+    pub fn is_responders(self) -> bool {
+        self.responder != responder_error::NONE
+    }
+}
+
 impl fmt::Display for QpFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sending = requester_error::describe(self.requester);

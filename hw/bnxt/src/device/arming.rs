@@ -61,9 +61,9 @@ impl Arming {
             Arm::Solicited => Kind::CqArmSolicited,
         };
         let seen = self.notifications.0.load(Ordering::Acquire);
-        let (consumed, size) = (ring.consumed(), u64::from(ring.size()));
+        let (consumed, size) = (ring.position(), ring.size());
         let doorbell = Doorbell::roce(kind, ring.id())
-            .with_index((consumed % size) as u32)
+            .with_index(consumed % size)
             .with_epoch(consumed & size != 0)
             .with_toggle(seen as u8);
         if self.latest.replace((doorbell, seen)) != Some((doorbell, seen)) {

@@ -44,6 +44,8 @@ pub(crate) const ROCE_OVERHEAD: u16 = 96;
 pub struct Info {
     /// The name of its PCI function.
     pub name: String,
+    /// Its vendor and model.
+    pub ids: bnxt_vfio::PciIds,
     /// Its generation.
     pub chip: Chip,
     /// Its MAC address.

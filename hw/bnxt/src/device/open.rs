@@ -35,7 +35,8 @@ impl Device {
         clock: Box<dyn Clock>,
     ) -> Result<Self, Error> {
         config.check()?;
-        function::check_ids(function.ids())?;
+        let ids = function.ids();
+        function::check_ids(ids)?;
         let mut owned = Firmware::attach(function, clock, config.journal.clone())?;
         let firmware = &mut owned;
 
@@ -108,6 +109,7 @@ impl Device {
         let mut device = Self {
             info: Info {
                 name: firmware.name().into(),
+                ids,
                 chip,
                 mac: caps.mac_address,
                 firmware: firmware_version,

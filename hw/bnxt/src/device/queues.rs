@@ -1,12 +1,14 @@
 //! Completion queues and shared receive queues.
 
-use bnxt_hsi::rcfw::{CreateCq, CreateSrq, Paging};
+use std::time::Duration;
+
+use bnxt_hsi::rcfw::{CreateCq, CreateSrq, Paging, ResizeCq};
 
 use super::{CompletionChannel, Device};
 use crate::error::at_most;
 use crate::firmware::Held;
 use crate::queues::RingAddress;
-use crate::{CqId, Error, PdId, RingSpec, SrqId};
+use crate::{CqId, Error, Failure, PdId, RingSpec, SrqId};
 
 impl Device {
     /// Packs a ring's level and page size in the way that one command wants them.
@@ -61,6 +63,40 @@ impl Device {
         self.firmware.hold(Held::Cq(cq));
         self.notifier.subscribe(subscription, Held::Cq(cq));
         Ok(cq)
+    }
+
+    /// Moves a CQ to a new ring, and waits until the old one `is_cut_off`.
+    pub(crate) fn resize_cq(
+        &mut self,
+        cq: CqId,
+        spec: RingSpec,
+        is_cut_off: impl Fn() -> bool,
+    ) -> Result<(), Error> {
+        /// As long as rdma-core waits.
+        const CUT_OFF_LIMIT: Duration = Duration::from_secs(2);
+        let step = self.firmware.begin("resizing a CQ");
+        at_most(
+            step,
+            "the size of the CQ",
+            spec.entries,
+            self.limits.cq_depth,
+        )?;
+        let paging = u32::from(self.paging(spec.ring, Paging::to_queue_field)?);
+        self.firmware.command(ResizeCq {
+            cq_id: cq.0.into(),
+            size_pg_size_lvl: (spec.entries << ResizeCq::SIZE_AT | paging).into(),
+            pbl: spec.ring.iova.into(),
+            ..Default::default()
+        })?;
+        if self
+            .firmware
+            .wait(CUT_OFF_LIMIT, |_| is_cut_off().then_some(()))?
+            .is_none()
+        {
+            // The card may now be using either ring.
+            self.firmware.fail(Failure::Stalled("RESIZE_CQ"));
+        }
+        self.firmware.check_alive()
     }
 
     /// Destroys a CQ that no QP uses. Its memory is then free.

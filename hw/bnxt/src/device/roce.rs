@@ -9,7 +9,7 @@ use super::counters::CounterBlocks;
 use super::doorbells::Doorbells;
 use super::function::vector;
 use crate::firmware::{Firmware, Held};
-use crate::queues::WqeMode;
+use crate::queues::{CompletionRing, SendRing, WqeMode};
 use crate::ring::{COMPLETIONS, Dialect, Ring};
 use crate::{Config, Error};
 
@@ -58,6 +58,22 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The most completions that a [`Cq`](crate::qp::Cq) can be asked to hold.
+    pub fn completions(&self) -> u32 {
+        CompletionRing::capacity_of(self.cq_depth)
+    }
+
+    /// The most receives that an [`Srq`](crate::qp::Srq) can be asked to hold.
+    pub fn shared_receives(&self) -> u32 {
+        (1 << (self.srq_depth + 1).ilog2()) - 1
+    }
+
+    /// The most requests that both queues of a [`Qp`](crate::qp::Qp) can be asked to hold, unless
+    /// each has more SGEs than a static WQE.
+    pub fn work_requests(&self) -> u32 {
+        ((1 << (self.queue_depth + 1).ilog2()) - 1).min(SendRing::STATIC_DEPTH)
+    }
+
     pub(super) fn new(config: &Config, attributes: &FuncAttributes, mode: WqeMode) -> Self {
         let (queue_depth, sges) = match mode {
             WqeMode::Static => (

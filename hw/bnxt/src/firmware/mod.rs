@@ -210,7 +210,7 @@ impl Firmware {
     }
 
     /// Looks until there is something to see, the time is up (`None`), or the device dies.
-    fn wait<T>(
+    pub(crate) fn wait<T>(
         &mut self,
         timeout: Duration,
         mut look: impl FnMut(&mut Self) -> Option<T>,

@@ -56,6 +56,12 @@ impl Cq {
         true
     }
 
+    /// Counts each flush's wait afresh, for a new ring.
+    pub(super) fn postpone_flushes(&mut self) {
+        let due = self.ring.consumed() + u64::from(self.size());
+        self.flushes.iter_mut().for_each(|flush| flush.due = due);
+    }
+
     /// Whether some QP waits to be flushed.
     #[inline(always)]
     pub fn is_flushing(&self) -> bool {

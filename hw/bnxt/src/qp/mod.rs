@@ -22,6 +22,7 @@ mod outcome;
 mod pair;
 mod receive;
 mod report;
+mod resize;
 mod send;
 #[allow(unsafe_code)]
 mod slots;

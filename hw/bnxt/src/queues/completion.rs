@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use bnxt_dma::DmaSpace;
 use bnxt_hsi::cqe::{self, SIZE, TYPE_TOGGLE_OFFSET, kind, receive_flags};
-use bnxt_hsi::doorbell::Kind;
+use bnxt_hsi::doorbell::{Doorbell, Kind};
 use bnxt_hsi::layout::{Decode, Value};
 use bnxt_hsi::wqe::TAG_MASK;
 use zerocopy::transmute;
@@ -30,6 +30,8 @@ pub struct CompletionRing {
     /// The toggle of entries left from the lap before.
     stale: u64,
     doorbell: QueueDoorbell,
+    /// How many entries had been consumed when the card began this ring, and its position then.
+    origin: (u64, u32),
     memory: RingMemory,
 }
 
@@ -43,9 +45,15 @@ impl CompletionRing {
         Ok(Self {
             cursor: Cursor::new(memory.ring(0, len)),
             stale: 0,
+            origin: (0, 0),
             doorbell: QueueDoorbell::new(Kind::Cq, size),
             memory,
         })
+    }
+
+    /// The capacity of the largest ring with at most `size` entries.
+    pub(crate) fn capacity_of(size: u32) -> u32 {
+        (1_u32 << size.max(1).ilog2()).saturating_sub(DOORBELL_INTERVAL)
     }
 
     /// Its page list, for firmware.
@@ -72,6 +80,16 @@ impl CompletionRing {
     #[inline(always)]
     pub fn consumed(&self) -> u64 {
         (self.cursor.position() / SIZE) as u64
+    }
+
+    /// How far it has been consumed as the card counts, with the epoch above the index.
+    pub(crate) fn position(&self) -> u32 {
+        self.position_after(self.consumed())
+    }
+
+    fn position_after(&self, consumed: u64) -> u32 {
+        let (before, position) = self.origin;
+        position.wrapping_add(consumed.saturating_sub(before) as u32)
     }
 
     /// Starts [`polled`](Self::polled) from 0.
@@ -123,33 +141,85 @@ impl CompletionRing {
     #[cold]
     #[inline(never)]
     fn report(&mut self, writer: &mut DoorbellWriter) {
-        self.stale = u64::from(self.cursor.position() & self.cursor.ring().len() != 0);
-        writer.ring(self.doorbell.at(self.consumed() as u32));
+        self.stale = self.stale_at(self.cursor.position());
+        writer.ring(self.doorbell.at(self.position()));
+    }
+
+    /// The entries that wait, each with its position in bytes.
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = (usize, Cqe)> {
+        let (start, ring) = (self.cursor.position(), self.cursor.ring());
+        (start..start + ring.len())
+            .step_by(SIZE)
+            .map_while(|position| {
+                let entry = ring.words(position);
+                let head = Head(entry.load::<TYPE_TOGGLE_OFFSET>() ^ self.stale_at(position));
+                read_barrier();
+                let words = || {
+                    [
+                        entry.load::<0>(),
+                        entry.load::<8>(),
+                        entry.load::<16>(),
+                        head.0,
+                    ]
+                };
+                head.is_written().then(|| (position, Cqe(words())))
+            })
+    }
+
+    fn stale_at(&self, position: usize) -> u64 {
+        u64::from(position & self.cursor.ring().len() != 0)
+    }
+
+    /// Writes an entry as the card would have.
+    fn store(&self, position: usize, Cqe([first, second, third, head]): Cqe) {
+        let entry = self.cursor.ring().words(position);
+        entry.store::<0>(first);
+        entry.store::<8>(second);
+        entry.store::<16>(third);
+        entry
+            .store::<TYPE_TOGGLE_OFFSET>((head | u64::from(cqe::TOGGLE)) ^ self.stale_at(position));
     }
 
     /// Strikes out those of the waiting entries that `is_unwanted` picks.
     pub fn discard(&mut self, mut is_unwanted: impl FnMut(Cqe) -> bool) {
-        let (start, len) = (self.cursor.position(), self.cursor.ring().len());
-        for position in (start..start + len).step_by(SIZE) {
-            let (entry, stale) = (
-                self.cursor.ring().words(position),
-                u64::from(position & len != 0),
-            );
-            let head = Head(entry.load::<TYPE_TOGGLE_OFFSET>() ^ stale);
-            if !head.is_written() {
-                break;
-            }
-            read_barrier();
-            if is_unwanted(Cqe([
-                entry.load::<0>(),
-                entry.load::<8>(),
-                entry.load::<16>(),
-                head.0,
-            ])) {
-                entry
-                    .store::<TYPE_TOGGLE_OFFSET>((DISCARDED_HEAD | u64::from(cqe::TOGGLE)) ^ stale);
-            }
+        for (position, _) in self.waiting().filter(|&(_, cqe)| is_unwanted(cqe)) {
+            self.store(position, Cqe([0, 0, 0, DISCARDED_HEAD]));
         }
+    }
+
+    /// Whether the card has written the entry with which it leaves a ring that has been resized.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.waiting()
+            .any(|(_, cqe)| cqe.cut_off_toggle().is_some())
+    }
+
+    /// Carries on from a smaller ring that the card has cut off, and tells the card so.
+    ///
+    /// The card starts at this ring's first entry. What still waits in `old` goes into its last
+    /// ones, as if from the lap before, so a poll needs to know nothing of the move.
+    pub(crate) fn take_over(&mut self, old: &Self, writer: &mut DoorbellWriter) {
+        let mut cqes: Vec<_> = old.waiting().map(|(_, cqe)| cqe).collect();
+        let count = cqes
+            .iter()
+            .position(|cqe| cqe.cut_off_toggle().is_some())
+            .unwrap_or(cqes.len());
+        let toggle = cqes.drain(count..).find_map(Cqe::cut_off_toggle);
+        let size = self.size();
+        let cut_off = old.consumed() + count as u64;
+        let origin = (cut_off + 1).next_multiple_of(2 * u64::from(size));
+        let start = (origin as usize - count) * SIZE;
+        for (position, cqe) in (start..).step_by(SIZE).zip(cqes) {
+            self.store(position, cqe);
+        }
+        self.cursor.move_to(start);
+        self.stale = self.stale_at(start);
+        // As in rdma-core, the epoch runs on, and changes if the index goes back.
+        let laps = old.position_after(cut_off).div_ceil(old.size());
+        self.origin = (origin, laps % 2 * size);
+        self.set_id(old.id());
+        let acknowledgement =
+            Doorbell::roce(Kind::CqCutoffAck, self.id()).with_epoch(laps % 2 == 1);
+        writer.ring(acknowledgement.with_toggle(toggle.unwrap_or(0)));
     }
 
     /// Writes the entry with this number, as the card would.
@@ -354,6 +424,13 @@ impl RecvCompletion {
 }
 
 impl Cqe {
+    /// What the answer to it must carry, if it is the last entry of a resized ring.
+    fn cut_off_toggle(self) -> Option<u8> {
+        const TOGGLE_AT: u32 = 5;
+        let first = self.0[3] as u8;
+        (first & cqe::KIND_MASK == kind::CUT_OFF).then_some((first >> TOGGLE_AT) & 0b11)
+    }
+
     #[inline(always)]
     fn kind(&self) -> u8 {
         self.0[3] as u8 & cqe::KIND_MASK

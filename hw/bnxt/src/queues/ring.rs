@@ -236,6 +236,13 @@ impl<const UNIT: usize, const STRETCH: usize> Cursor<UNIT, STRETCH> {
         self.walked + self.at.addr() % STRETCH
     }
 
+    /// Goes to the unit at `position`, as if it had walked there.
+    pub(super) fn move_to(&mut self, position: usize) {
+        self.walked = position - position % STRETCH;
+        self.at = self.ring.field::<u8, 0>(position - position % UNIT);
+        self.mark();
+    }
+
     /// Marks the current unit.
     #[inline(always)]
     pub(super) fn mark(&mut self) {

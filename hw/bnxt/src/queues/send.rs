@@ -65,6 +65,9 @@ pub struct SendRing {
 }
 
 impl SendRing {
+    /// The most requests in a ring of static WQEs.
+    pub(crate) const STATIC_DEPTH: u32 = MAX_SLOTS / STATIC_SLOTS as u32 - STATIC_RESERVE - 1;
+
     /// Allocates an empty ring.
     pub fn new(dma: &DmaSpace, format: Format, shape: SendShape) -> Result<Self, RingError> {
         let mode = format.wqe_mode;
