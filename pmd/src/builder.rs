@@ -1,6 +1,7 @@
 //! Everything that is decided before a device is opened.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use bnxt_fabric::{
@@ -21,7 +22,8 @@ const LEAST_POOLS: PoolSizes = PoolSizes {
 };
 /// Far beyond any host's memory, and small enough that no size in bytes overflows.
 const MAX_BUFFERS: usize = 1 << 24;
-const DEFAULT_WORK_REQUESTS: u32 = 8192;
+/// Unless it is set, a core's CQ starts small and may grow to serve 1,024 QPs of the default depths.
+const DEFAULT_WORK_REQUESTS: RangeInclusive<u32> = 8192..=1 << 18;
 const MAX_WORK_REQUESTS: u32 = 1 << 19;
 const MAX_CORES: usize = 32;
 
@@ -44,7 +46,7 @@ pub struct NicBuilder {
     pub(crate) large_buffers: Option<usize>,
     pub(crate) queue_pairs: u32,
     pub(crate) regions: u32,
-    pub(crate) work_requests: u32,
+    pub(crate) work_requests: Option<u32>,
     pub(crate) control_socket: Option<ControlSocket>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) cache_source: Option<crate::cache::Source>,
@@ -71,7 +73,7 @@ impl NicBuilder {
             large_buffers: None,
             queue_pairs: DEFAULT_QUEUE_PAIRS,
             regions: bnxt_fabric::DEFAULT_REGIONS,
-            work_requests: DEFAULT_WORK_REQUESTS,
+            work_requests: None,
             control_socket: None,
             state_dir: None,
             cache_source: None,
@@ -162,11 +164,14 @@ impl NicBuilder {
         }
     }
 
-    /// What the depths of one core's [`verbs`](crate::verbs) queues may add up to. The default is
-    /// 8192. A core can have one queue pair for each 8.
+    /// What the depths of one core's [`verbs`](crate::verbs) queues may add up to. A core can have one
+    /// queue pair for each 8.
+    ///
+    /// Without this setting a core can have 1,024 queue pairs, and its completion queue starts with
+    /// room for 8,192 requests and grows as they are made, up to 262,144.
     pub fn work_requests(self, count: u32) -> Self {
         Self {
-            work_requests: count,
+            work_requests: Some(count),
             ..self
         }
     }
@@ -237,7 +242,7 @@ impl NicBuilder {
         check_range(
             "work_requests",
             "a work request count",
-            self.work_requests,
+            *self.work_request_range().end(),
             2..=MAX_WORK_REQUESTS,
         )?;
         self.ipoib.iter().try_for_each(|link| link.check(self))?;
@@ -286,6 +291,12 @@ impl NicBuilder {
     pub(crate) fn known_mtu(&self) -> Option<u16> {
         let is_simulated = self.device.as_ref().is_ok_and(DeviceName::is_simulated);
         self.mtu.or((!is_simulated).then_some(DEFAULT_MTU))
+    }
+
+    /// The work requests that a core has room for at first, and at most.
+    pub(crate) fn work_request_range(&self) -> RangeInclusive<u32> {
+        self.work_requests
+            .map_or(DEFAULT_WORK_REQUESTS, |count| count..=count)
     }
 
     pub(crate) fn core_count(&self) -> usize {

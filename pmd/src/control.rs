@@ -2,6 +2,7 @@
 
 use bnxt_fabric::{Adapter, Session};
 
+use crate::activity::ActivityWatch;
 use crate::cache::CoreMonitor;
 use crate::pools::PoolsMemory;
 use crate::stopper::Running;
@@ -27,8 +28,11 @@ pub(crate) fn start(
     }
     session.attach(verbs::Agent::new(settings));
 
-    let dma = control.with_services(|services| services.device.dma().clone())?;
-    let port = |index| {
+    let (dma, channels) = control
+        .with_services(|services| (services.device.dma().clone(), services.channels().to_vec()))?;
+    let watch = ActivityWatch::new(settings.core_count());
+    let port = |index: usize| {
+        running.wake_on_stop(channels[index].event_fd());
         Ok(Port {
             index,
             cpu: settings.cpus.get(index).copied(),
@@ -37,11 +41,14 @@ pub(crate) fn start(
             cache: cache.cloned(),
             control: control.clone(),
             running: running.clone(),
+            channel: channels[index].clone(),
+            activity: watch.of_core(index),
         })
     };
     let ports = (0..settings.core_count())
         .map(port)
         .collect::<Result<_>>()?;
+    session.attach(watch);
     session.start()?;
     Ok((session, ports))
 }

@@ -4,8 +4,10 @@ use std::fmt;
 use std::rc::Rc;
 
 use bnxt_diag::{Gauge, Probe};
+use bnxt_driver::CompletionChannel;
 use bnxt_fabric::ControlHandle;
 
+use crate::activity::Activity;
 use crate::cache::{CoreMonitor, Sampler};
 use crate::ipoib::{DataPath, IdleDataPath};
 use crate::pools::{Pools, PoolsMemory};
@@ -22,6 +24,8 @@ pub struct Port {
     pub(crate) cache: Option<CoreMonitor>,
     pub(crate) control: ControlHandle,
     pub(crate) running: Running,
+    pub(crate) channel: CompletionChannel,
+    pub(crate) activity: Activity,
 }
 
 impl Port {
@@ -40,6 +44,8 @@ impl Port {
             cache,
             control,
             running,
+            channel,
+            activity,
         } = self;
         let probe = control.hub().core_probe(index);
         let occupancy = cache.and_then(|cache| cache.watch_this_core(index, cpu));
@@ -63,8 +69,11 @@ impl Port {
             _occupancy: occupancy,
             control,
             running,
+            channel,
+            activity,
         };
         core.publish();
+        core.activity.resume(&core.control);
         core.control.core_started();
         Ok(core)
     }
@@ -73,7 +82,7 @@ impl Port {
 /// The queues and buffers of one thread, which shares them with no other.
 ///
 /// Call [`poll`](Self::poll) in a loop. On a card, polling, sending and receiving make no
-/// allocation, take no lock and make no system call.
+/// allocation, take no lock and make no system call. An idle core may [`wait`](Self::wait).
 // With the verbs first, one register addresses both them and the core.
 #[repr(C)]
 pub struct Core {
@@ -87,6 +96,9 @@ pub struct Core {
     _occupancy: Option<Sampler>,
     pub(crate) control: ControlHandle,
     running: Running,
+    /// Signalled by all that may end a wait.
+    pub(crate) channel: CompletionChannel,
+    pub(crate) activity: Activity,
 }
 
 impl Core {

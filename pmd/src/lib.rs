@@ -10,6 +10,7 @@
 //! | Move IP packets without a copy | [`Core::poll`], [`Core::recv`], [`Core::send`] |
 //! | Use UDP | [`Core::bind_udp`], or [`Core::send_udp`] and [`Core::recv_udp`] for every port |
 //! | Use TCP | The module `smoltcp`, behind the feature of that name |
+//! | Sleep while idle | [`Core::wait`], or [`Core::prepare_wait`] with `epoll` or tokio |
 //! | Use RDMA | [`verbs`] |
 //! | Let `pmd-ctl` see the program | [`NicBuilder::control_socket`] |
 //! | Read L3 occupancy | [`cache`] |
@@ -32,6 +33,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod activity;
 mod affinity;
 mod batch;
 mod builder;
@@ -54,6 +56,7 @@ mod pools;
 pub mod smoltcp;
 mod stopper;
 pub mod verbs;
+mod wait;
 
 pub use batch::Batch;
 pub use builder::NicBuilder;
@@ -64,6 +67,7 @@ pub use ipoib::{Ipoib, Mode, UdpDatagram, UdpSocket};
 pub use nic::Nic;
 pub use packet::Packet;
 pub use stopper::Stopper;
+pub use wait::Waiting;
 
 pub use crate::core::{Core, Port};
 
@@ -81,6 +85,7 @@ const _: () = {
     is_send_and_sync::<cache::Monitor>();
     is_send_and_sync::<cache::Group>();
     is_send_and_sync::<cache::Sampler>();
+    is_send_and_sync::<verbs::Rejected>();
     is_send::<verbs::Region>();
 };
 

@@ -27,6 +27,8 @@ mod racy;
 mod space;
 mod supply;
 #[allow(unsafe_code)]
+mod thread_bound;
+#[allow(unsafe_code)]
 mod window;
 
 pub use buffer::DmaBuf;
@@ -38,6 +40,7 @@ pub use pinned::{DeviceAccess, Pinned};
 pub use pool::{Packet, Pool, PoolMemory};
 pub use space::{Backing, DmaSpace, SpaceId};
 pub use supply::HugepageSupply;
+pub use thread_bound::ThreadBound;
 pub use window::{Span, Window};
 
 /// The unit of allocation, and the least alignment of every [`DmaBuf`].

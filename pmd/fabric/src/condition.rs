@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bnxt_diag::{Counter, Hub, State};
+use bnxt_driver::CompletionChannel;
 
 use crate::event::Events;
 use crate::{Error, ErrorKind, Event};
@@ -14,15 +15,18 @@ pub(crate) struct Condition {
     /// Why the device can no longer be used.
     ended: OnceLock<Error>,
     unstarted_cores: AtomicUsize,
+    /// What each core waits on.
+    pub channels: Vec<CompletionChannel>,
 }
 
 impl Condition {
-    pub(crate) fn new(hub: &Arc<Hub>, events: &Events, cores: usize) -> Self {
+    pub(crate) fn new(hub: &Arc<Hub>, events: &Events, channels: Vec<CompletionChannel>) -> Self {
         Self {
             hub: Arc::clone(hub),
             events: events.clone(),
             ended: OnceLock::new(),
-            unstarted_cores: AtomicUsize::new(cores),
+            unstarted_cores: AtomicUsize::new(channels.len()),
+            channels,
         }
     }
 
@@ -42,6 +46,9 @@ impl Condition {
     /// The first reason stays.
     pub(crate) fn end_with(&self, reason: Error) {
         self.ended.get_or_init(|| reason);
+        for channel in &self.channels {
+            channel.event_fd().signal();
+        }
     }
 
     /// Tells the cores, the owner and the operator, unless they have been told.

@@ -51,7 +51,7 @@ pub use session::{ControlHandle, Session};
 pub use settings::{
     ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, DEFAULT_REGIONS, Settings, check_range,
 };
-pub use sleep::Sleep;
+pub use sleep::{Sleep, wait_readable};
 pub use warnings::Warnings;
 
 /// The most items that one turn takes from one source, so that a flood starves no other.

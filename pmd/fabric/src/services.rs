@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bnxt_diag::{Counter, DropReason, Hub, Probe};
-use bnxt_driver::{Device, Gid, Link, PdId};
+use bnxt_driver::{CompletionChannel, Device, Gid, Link, PdId};
 use bnxt_ibcm::{Manager, Mtu};
 use bnxt_underlay::Underlay;
 
@@ -57,6 +57,8 @@ impl Services {
         device.set_multicast(&underlay.multicast_macs())?;
         let gid = device.add_gid(settings.ip.addr())?;
         let pd = device.alloc_pd()?;
+        let channels = (0..settings.cores).map(|_| device.create_channel());
+        let channels = channels.collect::<Result<_, _>>()?;
 
         let mut random = settings
             .seed
@@ -81,7 +83,7 @@ impl Services {
             probe: hub.control_probe(),
             now,
             random,
-            condition: Arc::new(Condition::new(hub, events, settings.cores)),
+            condition: Arc::new(Condition::new(hub, events, channels)),
             backend: backend.clone(),
         })
     }
@@ -95,6 +97,11 @@ impl Services {
     /// The issuer of every [`path`](Self::path).
     pub fn paths_id(&self) -> PathsId {
         self.paths.id
+    }
+
+    /// One for each of [`Settings::cores`]. The end of the device signals them all.
+    pub fn channels(&self) -> &[CompletionChannel] {
+        &self.condition.channels
     }
 
     /// Whether each of [`Settings::cores`] has begun to poll.

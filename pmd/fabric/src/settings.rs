@@ -149,6 +149,7 @@ impl Settings {
             priority: self.priority,
             pfc: self.pfc,
             max_qps: self.queue_pairs,
+            channels: self.cores as u16,
             max_mrs: self.regions,
             ..Default::default()
         }

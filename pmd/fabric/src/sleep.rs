@@ -79,7 +79,7 @@ impl Waker {
 }
 
 /// Returns when one of `descriptors` is readable, a signal arrives, or `limit` is over.
-pub(crate) fn wait_readable(descriptors: &[BorrowedFd<'_>], limit: Duration) -> io::Result<()> {
+pub fn wait_readable(descriptors: &[BorrowedFd<'_>], limit: Duration) -> io::Result<()> {
     let watch = |&descriptor| PollFd::new(descriptor, PollFlags::POLLIN);
     let mut watched: Vec<_> = descriptors.iter().map(watch).collect();
     match ppoll(&mut watched, Some(limit.into()), None) {

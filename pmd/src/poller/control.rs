@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bnxt_diag::{CompletionStatus, Hub};
 use bnxt_driver::qp::{Cause, Vacant};
-use bnxt_driver::{CqId, Device, DoorbellPage, Event, Failure, PdId, Qpn, SrqId};
+use bnxt_driver::{
+    CompletionChannel, CqId, Device, DoorbellPage, Event, Failure, PdId, Qpn, SrqId,
+};
 use bnxt_fabric::{RcSettings, record};
 
 use super::handles::Handles;
@@ -42,6 +44,7 @@ pub(crate) struct PollerControl {
     pub(super) core: usize,
     pub(super) pd: PdId,
     pub(super) page: DoorbellPage,
+    pub(super) channel: CompletionChannel,
     pub(super) sizes: PollerSizes,
     /// The CQ of new QPs.
     pub(super) cq: CqId,
@@ -69,7 +72,7 @@ impl PollerControl {
         Ok(())
     }
 
-    /// Makes the core's next poll call [`Sink::woken`](super::Sink::woken).
+    /// Wakes the core, and makes its next poll call [`Sink::woken`](super::Sink::woken).
     pub(crate) fn wake(&self) {
         self.mailbox.wake();
     }

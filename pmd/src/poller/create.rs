@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use bnxt_diag::Hub;
 use bnxt_driver::qp::{Cq, QpConfig, ReceiveConfig};
-use bnxt_driver::{Device, DoorbellPage, PdId, QpKind, Qpn};
+use bnxt_driver::{CompletionChannel, Device, DoorbellPage, QpKind, Qpn};
+use bnxt_fabric::Services;
 
 use super::control::{QpEntry, SrqEntry};
 use super::handles::Handles;
 use super::mailbox::{Mailbox, Order, Replacement};
-use super::{Common, IdlePoller, PollerControl, Qp, QueueHandle, Srq};
+use super::{Common, IdlePoller, Poller, PollerControl, Qp, QueueHandle, Srq};
 use crate::{Error, ErrorKind, Result};
 
 /// The bounds of a poller.
@@ -20,6 +20,13 @@ pub(crate) struct PollerSizes {
     pub srqs: u32,
     /// The most work requests that the owner will have outstanding on all queues together.
     pub completions: u32,
+}
+
+impl PollerSizes {
+    fn cq_capacity(self) -> u32 {
+        // Each QP may add a terminal CQE.
+        self.completions.saturating_add(self.qps)
+    }
 }
 
 /// Where a QP's receive buffers come from.
@@ -46,14 +53,16 @@ pub(crate) struct QpPlan {
 impl PollerControl {
     /// Makes a poller for the core with index `core`, with its CQ and a doorbell page.
     pub(crate) fn new(
-        device: &mut Device,
-        hub: &Arc<Hub>,
+        services: &mut Services,
         core: usize,
-        pd: PdId,
         sizes: PollerSizes,
     ) -> Result<(Self, IdlePoller)> {
+        let channel = services.channels()[core].clone();
+        let Services {
+            device, hub, pd, ..
+        } = services;
         let page = device.alloc_doorbell_page();
-        let cq = match create_cq(device, &page, sizes) {
+        let cq = match create_cq(device, &page, &channel, sizes) {
             Ok(cq) => cq,
             Err(error) => {
                 device.free_doorbell_page(page);
@@ -64,15 +73,16 @@ impl PollerControl {
             cq,
             doorbell: page.writer(),
             probe: hub.core_probe(core),
-            mailbox: Arc::new(Mailbox::new(sizes)),
+            mailbox: Arc::new(Mailbox::new(sizes, channel.event_fd().clone())),
             space: device.dma().id(),
         };
         let control = Self {
             mailbox: Arc::clone(&common.mailbox),
             hub: Arc::clone(hub),
             core,
-            pd,
+            pd: *pd,
             page,
+            channel,
             sizes,
             cq: common.cq.id(),
             qps: Handles::new(sizes.qps),
@@ -81,6 +91,32 @@ impl PollerControl {
             is_shut: false,
         };
         Ok((control, IdlePoller { common, sizes }))
+    }
+
+    /// The most work requests that may be outstanding at once.
+    pub(crate) fn completions(&self) -> u32 {
+        self.sizes.completions
+    }
+
+    /// Raises that number, on the thread of the core that has `poller`.
+    pub(crate) fn grow(
+        &mut self,
+        device: &mut Device,
+        poller: &mut Poller,
+        completions: u32,
+    ) -> Result<()> {
+        let sizes = PollerSizes {
+            completions,
+            ..self.sizes
+        };
+        poller.catch_up();
+        let cq = match &mut poller.replacement {
+            Some(replacement) => &mut replacement.cq,
+            None => &mut poller.common.cq,
+        };
+        cq.resize(device, sizes.cq_capacity())?;
+        self.sizes = sizes;
+        Ok(())
     }
 
     /// Makes an SRQ for `depth` receives, and hands it to the core.
@@ -145,7 +181,7 @@ impl PollerControl {
 
     /// Makes a new CQ and new SRQs, which QPs use from now on.
     pub(super) fn create_replacement(&mut self, device: &mut Device) -> Result<Replacement> {
-        let cq = create_cq(device, &self.page, self.sizes)?;
+        let cq = create_cq(device, &self.page, &self.channel, self.sizes)?;
         self.cq = cq.id();
         let mut srqs = Vec::new();
         for handle in self
@@ -175,20 +211,19 @@ impl PollerControl {
         table.next_handle().ok_or_else(|| {
             let size = table.size();
             let message =
-                format!("{step}: this core has all {size} in use. Close some, or allow more");
+                format!("{step}: this core has all {size} in use. Close some, or raise `NicBuilder::work_requests` for more QPs");
             Error::new(ErrorKind::Exhausted, message)
         })
     }
 }
 
-fn create_cq(device: &mut Device, page: &DoorbellPage, sizes: PollerSizes) -> Result<Cq> {
-    // Each QP may add a terminal CQE.
-    let mut cq = Cq::new(
-        device,
-        page,
-        None,
-        sizes.completions.saturating_add(sizes.qps),
-    )?;
+fn create_cq(
+    device: &mut Device,
+    page: &DoorbellPage,
+    channel: &CompletionChannel,
+    sizes: PollerSizes,
+) -> Result<Cq> {
+    let mut cq = Cq::new(device, page, Some(channel), sizes.cq_capacity())?;
     cq.reserve_flushes(sizes.qps as usize);
     Ok(cq)
 }

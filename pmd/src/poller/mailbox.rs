@@ -1,9 +1,9 @@
 //! What the two halves of a poller tell each other.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
-use bnxt_driver::Transition;
 use bnxt_driver::qp::{Cause, Cq, Vacant};
+use bnxt_driver::{EventFd, Transition};
 use crossbeam_queue::ArrayQueue;
 
 use super::{PollerSizes, Qp, QueueHandle, Srq};
@@ -57,20 +57,28 @@ const MESSAGES_PER_QUEUE: usize = 3;
 /// A replacement, and the order to shut.
 const OTHER_MESSAGES: usize = 2;
 
+/// The control path has sent something, or the core has work left over.
+const HAS_WORK: u8 = 1;
+/// Successes are traced.
+const IS_TRACED: u8 = 2;
+
 /// Two queues that are long enough for everything that can be said at once.
 #[derive(Debug)]
 pub(super) struct Mailbox {
-    /// Whether the next poll has more to do than take CQEs, so that it tests one flag for all that.
-    woken: AtomicBool,
+    /// Why the next poll must take the slow path, so that it tests one byte for all the reasons.
+    reasons: AtomicU8,
+    /// What the core sleeps on.
+    descriptor: EventFd,
     orders: ArrayQueue<Order>,
     reports: ArrayQueue<Report>,
 }
 
 impl Mailbox {
-    pub(super) fn new(sizes: PollerSizes) -> Self {
+    pub(super) fn new(sizes: PollerSizes, descriptor: EventFd) -> Self {
         let capacity = (sizes.qps + sizes.srqs) as usize * MESSAGES_PER_QUEUE + OTHER_MESSAGES;
         Self {
-            woken: AtomicBool::new(false),
+            reasons: AtomicU8::new(0),
+            descriptor,
             orders: ArrayQueue::new(capacity),
             reports: ArrayQueue::new(capacity),
         }
@@ -95,17 +103,31 @@ impl Mailbox {
         self.reports.pop()
     }
 
+    /// For the control path: makes the core look, whether it polls or waits.
     pub(super) fn wake(&self) {
-        self.woken.swap(true, Ordering::AcqRel);
+        self.note_work();
+        self.descriptor.signal();
+    }
+
+    pub(super) fn note_work(&self) {
+        self.reasons.fetch_or(HAS_WORK, Ordering::AcqRel);
+    }
+
+    pub(super) fn note_tracing(&self) {
+        self.reasons.fetch_or(IS_TRACED, Ordering::AcqRel);
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.reasons.load(Ordering::Acquire) & HAS_WORK != 0
     }
 
     #[inline(always)]
-    pub(super) fn is_woken(&self) -> bool {
-        self.woken.load(Ordering::Relaxed)
+    pub(super) fn needs_slow_path(&self) -> bool {
+        self.reasons.load(Ordering::Relaxed) != 0
     }
 
-    /// Call it before taking orders, so that a later order raises the flag again.
-    pub(super) fn clear_wake(&self) {
-        self.woken.swap(false, Ordering::AcqRel);
+    /// Call it before taking orders, so that a later order is noted again.
+    pub(super) fn clear_reasons(&self) {
+        self.reasons.swap(0, Ordering::AcqRel);
     }
 }

@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 use bnxt_diag::{Class, Direction, Probe};
 use bnxt_dma::SpaceId;
+use bnxt_driver::Arm;
 pub(crate) use bnxt_driver::qp::rarely;
 use bnxt_driver::qp::{Counts, Cq, Pause, slot_of};
 use bnxt_driver::queues::DoorbellWriter;
@@ -91,12 +92,12 @@ pub(crate) struct Poller {
 }
 
 /// Has the next poll finish what a sink's panic cut short.
-struct WakeOnPanic<'a>(&'a Mailbox);
+struct ResumeOnPanic<'a>(&'a Mailbox);
 
-impl Drop for WakeOnPanic<'_> {
+impl Drop for ResumeOnPanic<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.wake();
+            self.0.note_work();
         }
     }
 }
@@ -128,8 +129,14 @@ impl Poller {
     pub(crate) fn watch_tracing(&self) {
         if self.common.probe.tracing().any_success() {
             std::hint::cold_path();
-            self.common.mailbox.wake();
+            self.common.mailbox.note_tracing();
         }
+    }
+
+    /// Arms the CQ. Returns false if a poll has something to do already.
+    pub(crate) fn prepare_wait(&mut self) -> bool {
+        self.common.cq.arm(Arm::All);
+        !(self.is_flushing() || self.common.cq.has_cqe() || self.common.mailbox.has_work())
     }
 
     /// Whether a poll has work to flush.
@@ -143,7 +150,8 @@ impl Poller {
     #[inline(always)]
     pub(crate) fn poll_unwatched(&mut self, budget: usize, mut sink: impl Sink) -> usize {
         self.common.cq.begin_poll();
-        if !self.common.mailbox.is_woken() && self.poll_successes(budget, &mut sink) == Pause::Done
+        if !self.common.mailbox.needs_slow_path()
+            && self.poll_successes(budget, &mut sink) == Pause::Done
         {
             return self.common.cq.polled();
         }
@@ -172,8 +180,8 @@ impl Poller {
     #[inline(never)]
     fn poll_slowly(&mut self, budget: usize, mut sink: impl Sink) -> usize {
         let mailbox = Arc::clone(&self.common.mailbox);
-        mailbox.clear_wake();
-        let _unwinding = WakeOnPanic(&mailbox);
+        mailbox.clear_reasons();
+        let _unwinding = ResumeOnPanic(&mailbox);
         // Notices come first, so that a connection is announced ahead of its messages.
         let mut work = self.take_orders() + self.wake_sink(&mut sink);
         let is_traced = self.common.probe.tracing().any_success();
@@ -187,7 +195,7 @@ impl Poller {
         // A notice may have been about an order that came after the first look.
         work += self.take_orders();
         if self.is_flushing() {
-            mailbox.wake();
+            mailbox.note_work();
         }
         self.watch_tracing();
         work

@@ -17,7 +17,7 @@ impl Poller {
     /// poll are known as such.
     #[inline(always)]
     pub(crate) fn catch_up(&mut self) {
-        if self.common.mailbox.is_woken() {
+        if self.common.mailbox.needs_slow_path() {
             self.take_orders();
         }
     }

@@ -109,6 +109,19 @@ impl<'poller> Receiver<'poller> {
     /// not fit the pool's buffers. Their id is 0.
     #[inline(always)]
     pub(crate) fn fill(&mut self, pool: &Pool, offset: usize, len: usize, count: u32) -> u32 {
+        self.fill_with_ids(pool, offset, len, count, |_| 0)
+    }
+
+    /// As [`fill`](Self::fill). `id` gives each buffer's id from how many came before it.
+    #[inline(always)]
+    pub(crate) fn fill_with_ids(
+        &mut self,
+        pool: &Pool,
+        offset: usize,
+        len: usize,
+        count: u32,
+        id: impl Fn(u32) -> u64,
+    ) -> u32 {
         let fits = offset
             .checked_add(len)
             .is_some_and(|end| end <= pool.buffer_len());
@@ -117,7 +130,7 @@ impl<'poller> Receiver<'poller> {
         }
         let mut filled = 0;
         for packet in pool.alloc_many(count.min(self.room()) as usize, offset) {
-            self.write(Sge::at(packet.iova(), len as u32), 0, Some(packet));
+            self.write(Sge::at(packet.iova(), len as u32), id(filled), Some(packet));
             filled += 1;
         }
         self.common.cq.buffers += filled as usize;
@@ -149,6 +162,27 @@ impl<'poller> Receiver<'poller> {
             return Err(Refusal::Full);
         }
         self.write(buffer, id, None);
+        Ok(())
+    }
+
+    /// Posts one receive into all of `buffers`.
+    #[inline]
+    pub(crate) fn post_list(
+        &mut self,
+        id: u64,
+        buffers: impl ExactSizeIterator<Item = Sge>,
+    ) -> Result<(), Refusal> {
+        if self.room() == 0 {
+            return Err(Refusal::Full);
+        }
+        match &mut self.queue {
+            Queue::Own(rq) if buffers.len() <= rq.max_sges() => rq.post_scatter(id, buffers, None),
+            Queue::Shared(srq) if buffers.len() <= srq.max_sges() => {
+                srq.post_scatter(id, buffers, None)
+            }
+            _ => return Err(Refusal::TooManySges),
+        }
+        self.posted = true;
         Ok(())
     }
 

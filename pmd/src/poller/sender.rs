@@ -16,6 +16,8 @@ pub(crate) enum Refusal {
     Foreign,
     /// The data is too long to go inline.
     TooLong,
+    /// The list has more SGEs than a WQE holds.
+    TooManySges,
 }
 
 /// A packet that was not posted.
@@ -179,6 +181,36 @@ impl Sender<'_> {
         let wqe = self.qp.sq.post(request, id, data, None);
         self.posted(request, wqe);
         Ok(())
+    }
+
+    /// Whether [`post_list`](Self::post_list) can take the packet and that many SGEs after it.
+    #[inline(always)]
+    pub(crate) fn check_list(&self, packet: Option<&Packet>, sges: usize) -> Result<(), Refusal> {
+        if sges + usize::from(packet.is_some()) > self.qp.sq.max_sges() {
+            Err(Refusal::TooManySges)
+        } else if packet.is_some_and(|packet| packet.space() != self.common.space) {
+            Err(Refusal::Foreign)
+        } else if self.room() == 0 {
+            Err(Refusal::Full)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Posts a request on the packet's window and then `sges`, which have passed
+    /// [`check_list`](Self::check_list).
+    #[inline(always)]
+    pub(crate) fn post_list(
+        &mut self,
+        request: &Request,
+        id: u64,
+        packet: Option<Packet>,
+        sges: impl Iterator<Item = Sge>,
+    ) {
+        self.common.cq.buffers += usize::from(packet.is_some());
+        let sges = packet.as_ref().map(window).into_iter().chain(sges);
+        let wqe = self.qp.sq.post_gather(request, id, sges, packet);
+        self.posted(request, wqe);
     }
 
     /// Posts a send or a write with a copy of `data` in the request itself.

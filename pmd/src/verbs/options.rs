@@ -56,6 +56,7 @@ pub struct QpOptions {
     send_depth: u32,
     receives: ReceivePlan,
     inline: u32,
+    sges: u32,
     access: Access,
     pub(super) mtu: u16,
     pub(super) read_depth: u8,
@@ -73,6 +74,7 @@ impl QpOptions {
             send_depth: 128,
             receives: ReceivePlan::Own(128),
             inline: 0,
+            sges: 1,
             access: Access::NONE,
             mtu: *MTUS.end(),
             read_depth: 16,
@@ -119,6 +121,16 @@ impl QpOptions {
     pub fn inline(self, bytes: u32) -> Self {
         Self {
             inline: bytes,
+            ..self
+        }
+    }
+
+    /// The most pieces in one send, or in one receive of its own queue: up to 6 on P5 and 13 on P7.
+    /// The default is 1.
+    #[doc(alias = "max_send_sge", alias = "max_recv_sge")]
+    pub fn sges(self, count: u32) -> Self {
+        Self {
+            sges: count,
             ..self
         }
     }
@@ -218,7 +230,7 @@ impl QpOptions {
             },
             send_depth: self.send_depth,
             inline: self.inline,
-            sges: 1,
+            sges: self.sges,
             receives: self.receives,
         })
     }

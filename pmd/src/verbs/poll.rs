@@ -57,6 +57,11 @@ impl Verbs {
         self.poller.posted_packets()
     }
 
+    /// Arms its CQ. Returns false if a poll has something to do already.
+    pub(crate) fn prepare_wait(&mut self) -> bool {
+        self.poller.prepare_wait()
+    }
+
     #[inline(always)]
     fn poll(&mut self, handle: impl FnMut(Completion)) -> usize {
         self.poller.poll_unwatched(

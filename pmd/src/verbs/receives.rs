@@ -6,9 +6,10 @@ use std::rc::Rc;
 use bnxt_driver::queues::GRH_SIZE;
 
 use super::request::Reason;
+use super::sends::sges;
 use super::{QueuePair, Rejected, SharedQueue, Slice};
 use crate::poller::{Receiver, Refused};
-use crate::pools::{HEADROOM, Pools};
+use crate::pools::{HEADROOM, LARGE_PAYLOAD, Pools, SMALL_PAYLOAD};
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
 /// A batch of buffers for one receive queue. Dropping it hands them to the card, with one doorbell.
@@ -53,6 +54,25 @@ fn cannot_receive() -> Error {
     Error::fixed(ErrorKind::Connection, message)
 }
 
+#[cold]
+fn no_buffers(capacity: usize, wanted: usize, free: usize, total: usize) -> Error {
+    let step = format!("posting {wanted} receives of {capacity} bytes");
+    let setting = match capacity {
+        ..=SMALL_PAYLOAD => "buffers",
+        ..=LARGE_PAYLOAD => "large_buffers",
+        _ => {
+            return Error::invalid(format!(
+                "{step}: a packet holds at most {LARGE_PAYLOAD}. Post slices of a region instead"
+            ));
+        }
+    };
+    let message = format!(
+        "{step}: {free} of this core's {total} buffers of that size are free. Post fewer, let queue \
+         pairs use a shared queue, or raise `NicBuilder::{setting}`"
+    );
+    Error::new(ErrorKind::Exhausted, message)
+}
+
 impl Receives<'_> {
     /// How many more buffers the queue has room for.
     #[inline(always)]
@@ -63,6 +83,7 @@ impl Receives<'_> {
     /// Posts up to `count` packets from the core's pools, for messages of up to `capacity` bytes.
     ///
     /// Returns how many the queue had room for and the pool had free. Their id is 0.
+    /// [`try_fill`](Self::try_fill) says why, when the pool falls short.
     #[inline(always)]
     pub fn fill(&mut self, count: usize, capacity: usize) -> usize {
         let (pool, spare) = self.pools.spare(capacity);
@@ -74,6 +95,30 @@ impl Receives<'_> {
             capacity.saturating_add(header),
             count,
         ) as usize
+    }
+
+    /// Posts `count` packets from the core's pools, or as many as the queue has room for, with ids
+    /// counting up from `first_id`. Returns how many.
+    ///
+    /// If the pool for `capacity` lacks so many, it posts none, and the error names the setting.
+    #[inline]
+    pub fn try_fill(&mut self, first_id: u64, count: usize, capacity: usize) -> Result<usize> {
+        let (pool, spare) = self.pools.spare(capacity);
+        let count = count.min(self.room());
+        if capacity > LARGE_PAYLOAD || count > spare {
+            return Err(no_buffers(capacity, count, spare, pool.total()));
+        }
+        let (header, id) = (self.header_room(), |step: u32| {
+            first_id.wrapping_add(step.into())
+        });
+        let filled = self.receiver.fill_with_ids(
+            pool,
+            HEADROOM - header,
+            capacity + header,
+            count as u32,
+            id,
+        );
+        Ok(filled as usize)
     }
 
     /// Posts a packet, for a message of up to its capacity. Its contents are lost.
@@ -105,10 +150,23 @@ impl Receives<'_> {
     /// by one. If it fails, none has been posted.
     #[inline(always)]
     pub fn post_each(&mut self, first_id: u64, slices: &[Slice<'_>]) -> Result<()> {
-        let buffers = slices.iter().map(|slice| slice.segment);
+        let buffers = sges(slices);
         Ok(self
             .receiver
             .post_all(first_id, buffers)
+            .map_err(Reason::Refused)?)
+    }
+
+    /// Posts one receive, whose message is scattered over `slices` in their order.
+    ///
+    /// There may be as many as [`QpOptions::sges`](super::QpOptions::sges) allows, and 6 on a shared
+    /// queue. A datagram's 40 bytes of header come first, and may have a slice of their own.
+    #[doc(alias = "sg_list", alias = "scatter")]
+    #[inline]
+    pub fn post_slices(&mut self, id: u64, slices: &[Slice<'_>]) -> Result<()> {
+        Ok(self
+            .receiver
+            .post_list(id, sges(slices))
             .map_err(Reason::Refused)?)
     }
 

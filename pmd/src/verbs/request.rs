@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use bnxt_dma::ThreadBound;
 use bnxt_driver::queues::{self, Operation};
 use bnxt_fabric::PathsId;
 
@@ -130,6 +131,7 @@ pub(super) enum Reason {
     WrongService,
     ForeignHost,
     OverMtu,
+    OverMessage,
     AtomicLength,
     CannotCarry,
 }
@@ -151,6 +153,10 @@ impl From<Reason> for Error {
                 Reason::Refused(Refusal::TooLong) => {
                     "posting: the data is too long to go inline. Raise `QpOptions::inline`, or post a packet"
                 }
+                Reason::Refused(Refusal::TooManySges) => {
+                    "posting: the list has more pieces than the queue takes. Raise `QpOptions::sges`; a shared queue takes 6"
+                }
+                Reason::OverMessage => "posting: a message cannot be longer than 2 GiB. Split it",
                 Reason::WrongService => {
                     "posting: a datagram QP takes only `Request::send_to`, and a reliable one takes all but that"
                 }
@@ -171,10 +177,21 @@ impl From<Reason> for Error {
     }
 }
 
-/// A packet that was not posted, with the reason. `?` turns it into an [`Error`].
+/// A packet that was not posted, with the reason.
+///
+/// `?` turns it into an [`Error`], or into `anyhow`'s or a boxed one. Those two keep the packet until
+/// they are dropped; if that happens on another thread, its buffer stays out of use.
+///
+/// ```no_run
+/// # use pmd::verbs::{QueuePair, Request};
+/// fn send(core: &mut pmd::Core, qp: QueuePair, packet: pmd::Packet) -> anyhow::Result<()> {
+///     core.sends(qp)?.post(Request::send(), packet)?;
+///     Ok(())
+/// }
+/// ```
 pub struct Rejected {
-    pub(super) packet: Packet,
-    pub(super) reason: Reason,
+    packet: ThreadBound,
+    reason: Reason,
 }
 
 impl Rejected {
@@ -185,18 +202,31 @@ impl Rejected {
     }
 
     /// The packet, unchanged.
+    ///
+    /// # Panics
+    ///
+    /// On another thread than the packet's own.
     #[inline]
-    pub fn into_packet(self) -> Packet {
-        self.packet
+    pub fn into_packet(mut self) -> Packet {
+        Packet(
+            self.packet
+                .take()
+                .expect("a packet cannot leave its core's thread"),
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn new(Packet(packet): Packet, reason: Reason) -> Self {
+        rarely();
+        Self {
+            packet: ThreadBound::new(packet),
+            reason,
+        }
     }
 
     #[inline(always)]
     pub(super) fn refused(Refused(packet, refusal): Refused) -> Self {
-        rarely();
-        Self {
-            packet: Packet(packet),
-            reason: Reason::Refused(refusal),
-        }
+        Self::new(Packet(packet), Reason::Refused(refusal))
     }
 }
 

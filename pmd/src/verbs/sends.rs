@@ -3,12 +3,13 @@
 use std::fmt;
 use std::rc::Rc;
 
-use bnxt_driver::queues::Operation;
+use bnxt_driver::queues::{Operation, Sge};
 
 use super::poll::Local;
+use super::region::MAX_MESSAGE;
 use super::request::Reason;
 use super::{QueuePair, Rejected, Request, Slice};
-use crate::poller::{Sender, rarely};
+use crate::poller::Sender;
 use crate::pools::Pools;
 use crate::{Core, Error, ErrorKind, Packet, Result};
 
@@ -68,8 +69,7 @@ impl Sends<'_> {
     pub fn post(&mut self, request: Request<'_>, packet: Packet) -> Result<(), Rejected> {
         let len = packet.len();
         if let Err(reason) = self.check(&request, len, false) {
-            rarely();
-            return Err(Rejected { packet, reason });
+            return Err(Rejected::new(packet, reason));
         }
         self.sender
             .post(&request.inner, request.id, packet.0)
@@ -89,11 +89,63 @@ impl Sends<'_> {
         Ok(())
     }
 
+    /// Posts one request on all of `slices`, in their order. A read scatters into them.
+    ///
+    /// There may be as many as [`QpOptions::sges`](super::QpOptions::sges) allows.
+    #[doc(alias = "sg_list", alias = "sge")]
+    #[inline]
+    pub fn post_slices(&mut self, request: Request<'_>, slices: &[Slice<'_>]) -> Result<()> {
+        let len = self.check_list(&request, None, slices)?;
+        self.sender
+            .post_list(&request.inner, request.id, None, sges(slices));
+        self.count(len);
+        Ok(())
+    }
+
+    /// As [`post_slices`](Self::post_slices), with a packet as the first piece: a header, say, for a
+    /// payload that lies in a region. The packet is dealt with as by [`post`](Self::post).
+    #[inline]
+    pub fn post_gather(
+        &mut self,
+        request: Request<'_>,
+        packet: Packet,
+        slices: &[Slice<'_>],
+    ) -> Result<(), Rejected> {
+        let len = match self.check_list(&request, Some(&packet), slices) {
+            Ok(len) => len,
+            Err(reason) => return Err(Rejected::new(packet, reason)),
+        };
+        self.sender
+            .post_list(&request.inner, request.id, Some(packet.0), sges(slices));
+        self.count(len);
+        Ok(())
+    }
+
+    /// Returns the list's length in bytes.
+    #[inline(always)]
+    fn check_list(
+        &self,
+        request: &Request<'_>,
+        packet: Option<&Packet>,
+        slices: &[Slice<'_>],
+    ) -> Result<usize, Reason> {
+        let packet = packet.map(|packet| &packet.0);
+        self.sender
+            .check_list(packet, slices.len())
+            .map_err(Reason::Refused)?;
+        let len = sges(slices).map(|sge| sge.len as usize).sum::<usize>()
+            + packet.map_or(0, |packet| packet.len());
+        if len > MAX_MESSAGE {
+            return Err(Reason::OverMessage);
+        }
+        self.check(request, len, false).map(|()| len)
+    }
+
     /// Posts a request once for each slice, with ids counting up from its own. That is cheaper than
     /// posting them one by one. If it fails, none has been posted.
     #[inline(always)]
     pub fn post_each(&mut self, request: Request<'_>, slices: &[Slice<'_>]) -> Result<()> {
-        let segments = slices.iter().map(|slice| slice.segment);
+        let segments = sges(slices);
         let mut bytes = 0;
         for segment in segments.clone() {
             self.check(&request, segment.len as usize, false)?;
@@ -151,6 +203,11 @@ impl Sends<'_> {
             _ => Ok(()),
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn sges(slices: &[Slice<'_>]) -> impl ExactSizeIterator<Item = Sge> + Clone {
+    slices.iter().map(|slice| slice.segment)
 }
 
 impl fmt::Debug for Sends<'_> {

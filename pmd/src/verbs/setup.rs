@@ -26,10 +26,22 @@ impl Core {
         })?
     }
 
+    /// Grows this core's CQ for a queue of `wanted` work requests, if it must and may.
+    fn make_room(&mut self, wanted: u32) -> Result<()> {
+        let index = self.index();
+        self.control.check_usable()?;
+        self.control.with_client(|agents: &mut Agent, services| {
+            let agent = agents.of_core(index, services, &mut self.verbs)?;
+            let verbs = self.verbs.as_mut().expect("a core with an agent has verbs");
+            agent.make_room(services, &mut verbs.poller, wanted)
+        })?
+    }
+
     /// Makes a queue pair. One for datagrams is ready at once; a reliable one must be connected.
     ///
     /// Its queues count against [`NicBuilder::work_requests`](crate::NicBuilder::work_requests).
     pub fn create_qp(&mut self, options: QpOptions) -> Result<QueuePair> {
+        self.make_room(options.work_requests())?;
         self.with_agent(|agent, services| agent.create_qp(services, options))
     }
 
@@ -59,6 +71,7 @@ impl Core {
 
     /// Makes a receive queue for `depth` buffers that several queue pairs of this core can share.
     pub fn create_shared_queue(&mut self, depth: u32) -> Result<SharedQueue> {
+        self.make_room(depth)?;
         self.with_agent(|agent, services| agent.create_srq(services, depth))
     }
 

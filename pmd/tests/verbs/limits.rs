@@ -12,7 +12,7 @@ fn a_size_above_a_limit_names_the_field_the_value_and_the_limit() {
         let options = QpOptions::reliable;
         for (options, words) in [
             (options().inline(209), ["inline size", "209", inline_limit]),
-            (options().send_depth(9000), ["depth", "9128", "8192"]),
+            (options().send_depth(300_000), ["depth", "300128", "262144"]),
             (options().send_depth(0), ["send queue depth", "0", "1 to"]),
             (
                 options().receive_depth(0),

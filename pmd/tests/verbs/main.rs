@@ -6,7 +6,9 @@ mod allocation;
 #[path = "../allocator/mod.rs"]
 mod allocator;
 mod datagrams;
+mod defaults;
 mod failures;
+mod gather;
 mod hostile;
 mod limits;
 mod listen;

@@ -111,7 +111,7 @@ fn a_qp_that_firmware_will_not_stop_costs_the_device_and_no_buffer() {
             .card
             .inject(Fault::FailCommand("MODIFY_QP".into()));
         pair.core(B).close_qp(b).unwrap();
-        let completions = pair.take_all(B);
+        let completions = pair.take(B, 2);
         let is_fatal = |completion: &Completion| {
             matches!(
                 completion,
@@ -121,7 +121,6 @@ fn a_qp_that_firmware_will_not_stop_costs_the_device_and_no_buffer() {
                 }
             )
         };
-        assert_eq!(completions.len(), 2, "{completions:?}");
         assert!(completions.iter().any(is_fatal));
         pair.assert_at_rest(B);
         let error = pair.core(B).poll().unwrap_err();

@@ -46,6 +46,11 @@ pub struct Args {
     #[arg(long, value_name = "LIST")]
     pub cores: Option<String>,
 
+    /// What an idle core does: poll, or sleep until an interrupt [default: poll on a card, sleep on
+    /// a software NIC]
+    #[arg(long, value_name = "poll|sleep")]
+    pub idle: Option<String>,
+
     /// The underlay's Ethernet MTU [default: 1500, or that of a software NIC's wire]
     #[arg(long, value_name = "N")]
     pub mtu: Option<String>,
@@ -135,6 +140,7 @@ impl Args {
             ("mode", one(&self.mode)),
             ("tun", one(&self.tun)),
             ("cores", one(&self.cores)),
+            ("idle", one(&self.idle)),
             ("mtu", one(&self.mtu)),
             ("gateway", one(&self.gateway)),
             ("vlan", one(&self.vlan)),

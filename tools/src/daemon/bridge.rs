@@ -14,11 +14,12 @@ use super::interface::{Queue, Queues};
 
 /// The largest IP packet.
 const MAX_PACKET: usize = 65_535;
-/// A software NIC's core spins for this long after its last packet before it starts to sleep.
-const SPIN_TIME: Duration = Duration::from_micros(500);
-/// A sleep is this fraction of the time spent idle, so a pause adds little to its own length.
-const SLEEP_DIVISOR: u32 = 8;
-const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+/// A core spins for this long after its last packet before it sleeps, as a reply may be near.
+const SPIN_TIME: Duration = Duration::from_micros(200);
+/// How often a sleeping core shows the watchdog that it lives, and looks for a new interface.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// The sleep of a core whose packets wait, for a time that it must watch itself.
+const SHORT_SLEEP: Duration = Duration::from_millis(1);
 /// All peers share the interface's queue, so its first packet waits only this long for a buffer.
 const BUFFER_WAIT: Duration = Duration::from_millis(50);
 
@@ -28,8 +29,8 @@ pub(super) struct Bridge<'a> {
     pub probe: Probe,
     /// Set on every turn, and cleared by the watchdog.
     pub alive: &'a AtomicBool,
-    /// Whether to sleep when idle, as a software NIC's core does.
-    pub backs_off: bool,
+    /// Whether to sleep when idle.
+    pub sleeps: bool,
 }
 
 impl Bridge<'_> {
@@ -60,12 +61,14 @@ impl Bridge<'_> {
                 work += outgoing.send(core);
                 if work > 0 {
                     idle_since = None;
-                } else if self.backs_off {
+                } else if self.sleeps {
                     let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-                    let input = queue
-                        .as_ref()
-                        .filter(|queue| queue.reads && outgoing.len() == 0);
-                    Self::pause(idle, input.map(|queue| &*queue.device));
+                    let input = queue.as_ref().filter(|queue| queue.reads);
+                    match (idle < SPIN_TIME, outgoing.len()) {
+                        (true, _) => std::thread::yield_now(),
+                        (false, 0) => sleep(core, input.map(|queue| &*queue.device), LONGEST_SLEEP),
+                        (false, _) => sleep(core, None, SHORT_SLEEP),
+                    }
                 }
             });
         }
@@ -83,17 +86,18 @@ impl Bridge<'_> {
             }
         }
     }
+}
 
-    /// The idle step. A packet on `input` ends it early.
-    fn pause(idle: Duration, input: Option<&SyncDevice>) {
-        if idle < SPIN_TIME {
-            return std::thread::yield_now();
-        }
-        let length = (idle / SLEEP_DIVISOR).min(LONGEST_SLEEP);
-        let mut input = input.map(|tun| PollFd::new(tun.as_fd(), PollFlags::POLLIN));
-        // A signal only makes the core look early.
-        let _ = ppoll(input.as_mut_slice(), Some(length.into()), None);
-    }
+/// Sleeps until the core has work, `input` has a packet, or `limit` is over.
+fn sleep(core: &mut Core, input: Option<&SyncDevice>, limit: Duration) {
+    let Some(waiting) = core.prepare_wait() else {
+        return;
+    };
+    let link = waiting.as_fd();
+    let mut watched = [link, input.map_or(link, AsFd::as_fd)]
+        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
+    // A signal only makes the core look early.
+    let _ = ppoll(&mut watched, Some(limit.into()), None);
 }
 
 /// Packets from the kernel that the link has not taken yet.

@@ -80,6 +80,7 @@ fn run(args: &Args, settings: Settings, logging: &Logging) -> Result<()> {
     let signals = supervisor::Signals::catch()?;
     let mut nic = settings.builder().open()?;
     let (hub, stopper, cpus) = (pmd::internal::hub(&nic), nic.stopper(), settings.cpus());
+    let sleeps = settings.sleeps();
     let link = pmd::internal::link(&nic).context("the device was opened without its IPoIB link")?;
     let open = |name| Interface::open(name, &settings, &nic, link.clone());
     let (interface, follower) = settings.tun.as_deref().map(open).transpose()?.unzip();
@@ -110,7 +111,7 @@ fn run(args: &Args, settings: Settings, logging: &Logging) -> Result<()> {
                 scope.spawn(|| follower.run(interface, &stopper));
             }
         });
-        let result = serve(&mut nic, queues.as_deref(), &alive);
+        let result = serve(&mut nic, queues.as_deref(), &alive, sleeps);
         stopper.stop();
         result
     })?;
@@ -118,9 +119,13 @@ fn run(args: &Args, settings: Settings, logging: &Logging) -> Result<()> {
 }
 
 /// Polls until stopped. A lost device is reopened under the same TUN interface.
-fn serve(nic: &mut Nic, queues: Option<&Queues>, alive: &[AtomicBool]) -> pmd::Result<()> {
+fn serve(
+    nic: &mut Nic,
+    queues: Option<&Queues>,
+    alive: &[AtomicBool],
+    sleeps: bool,
+) -> pmd::Result<()> {
     let hub = pmd::internal::hub(nic);
-    let backs_off = nic.is_simulated();
     loop {
         let result = nic.run(|core| {
             let index = core.index();
@@ -128,7 +133,7 @@ fn serve(nic: &mut Nic, queues: Option<&Queues>, alive: &[AtomicBool]) -> pmd::R
                 queues,
                 probe: hub.core_probe(index),
                 alive: &alive[index],
-                backs_off,
+                sleeps,
             }
             .run(core)
         });

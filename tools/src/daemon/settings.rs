@@ -28,6 +28,7 @@ pub(super) struct Settings {
     mode: Mode,
     pub tun: Option<String>,
     cores: Vec<usize>,
+    sleeps: Option<bool>,
     mtu: Option<u16>,
     gateway: Option<IpAddr>,
     vlan: Option<u16>,
@@ -92,6 +93,7 @@ impl Settings {
                 .into_iter()
                 .flatten()
                 .collect(),
+            sleeps: sources.one("idle", values::idle)?,
             mtu: sources.one("mtu", values::number)?,
             gateway: sources.unless_off("gateway", values::address)?,
             vlan: sources.unless_off("vlan", values::number)?,
@@ -151,9 +153,14 @@ impl Settings {
             .fold(link, |link, &(range, router)| link.route(range, router))
     }
 
-    /// A card's poller spins, so it gets a CPU to itself; a software NIC's sleeps, and may float.
+    /// Whether an idle core sleeps.
+    pub(super) fn sleeps(&self) -> bool {
+        self.sleeps.unwrap_or(self.device.is_simulated())
+    }
+
+    /// A core that spins gets a CPU to itself; one that sleeps may float.
     pub(super) fn cpus(&self) -> Vec<usize> {
-        if !self.cores.is_empty() || self.device.is_simulated() {
+        if !self.cores.is_empty() || self.sleeps() {
             return self.cores.clone();
         }
         let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
@@ -209,6 +216,13 @@ impl Settings {
             ("mode", json!(self.mode.to_string())),
             ("tun", json!(self.tun)),
             ("cores", json!(self.cores)),
+            (
+                "idle",
+                json!(
+                    self.sleeps
+                        .map(|sleeps| if sleeps { "sleep" } else { "poll" })
+                ),
+            ),
             ("mtu", json!(self.mtu)),
             ("gateway", json!(self.gateway)),
             ("vlan", json!(self.vlan)),

@@ -1,5 +1,7 @@
 //! The thread that turns signals into a stop or a reload, and keeps systemd informed.
 
+use std::io::Read;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -11,21 +13,29 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use super::reload::Reloader;
 
-/// How often signals and the state are looked at.
+/// How often the state is looked at while the link starts.
 pub(super) const TICK: Duration = Duration::from_millis(20);
+/// The same afterwards. A signal does not wait for it.
+const SLOW_TICK: Duration = Duration::from_millis(250);
 /// The watchdog is fed this many times in each of its periods.
 const FEEDS_PER_PERIOD: u32 = 4;
 
 /// What signals have asked for.
-#[derive(Default)]
 pub(super) struct Signals {
     stop: Arc<AtomicBool>,
     reload: Arc<AtomicBool>,
+    /// Gets a byte for each.
+    arrivals: UnixStream,
 }
 
 impl Signals {
     pub(super) fn catch() -> Result<Self> {
-        let signals = Self::default();
+        let (arrivals, announcer) = UnixStream::pair().context("making a socket for signals")?;
+        let signals = Self {
+            stop: Arc::default(),
+            reload: Arc::default(),
+            arrivals,
+        };
         // Caught, so that a log or a dump file at `ulimit -f` only fails to be written.
         let ignored = Arc::default();
         for (signal, flag) in [
@@ -35,9 +45,21 @@ impl Signals {
             (SIGXFSZ, &ignored),
         ] {
             signal_hook::flag::register(signal, Arc::clone(flag))
+                .and_then(|_| {
+                    signal_hook::low_level::pipe::register(signal, announcer.try_clone()?)
+                })
                 .with_context(|| format!("installing the handler for signal {signal}"))?;
         }
         Ok(signals)
+    }
+
+    /// Sleeps until a signal comes, or for `limit`.
+    fn wait(&self, limit: Duration) {
+        let mut arrivals = &self.arrivals;
+        // The caller looks at the flags, however this ends.
+        let _ = arrivals
+            .set_read_timeout(Some(limit))
+            .and_then(|()| arrivals.read(&mut [0]));
     }
 }
 
@@ -74,7 +96,11 @@ impl Supervisor<'_> {
                 notify(&[NotifyState::Watchdog]);
                 fed = Instant::now();
             }
-            std::thread::sleep(TICK);
+            self.signals.wait(match state {
+                State::Starting => TICK,
+                _ if has_watchdog => feed_interval.clamp(TICK, SLOW_TICK),
+                _ => SLOW_TICK,
+            });
         }
         notify(&[NotifyState::Stopping]);
         self.stopper.stop();

@@ -98,6 +98,11 @@ pub(super) fn mode(text: &str) -> Result<Mode, String> {
     )
 }
 
+/// Whether an idle core sleeps.
+pub(super) fn idle(text: &str) -> Result<bool, String> {
+    choice(text, &[("poll", false), ("sleep", true)])
+}
+
 /// The sources of cache occupancy by name; `None` is no measuring.
 pub(super) const CACHE_SOURCES: [(&str, Option<Source>); 4] = [
     ("auto", Some(Source::Auto)),

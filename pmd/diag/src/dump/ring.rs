@@ -1,6 +1,7 @@
 //! The last records, in memory.
 
 use std::collections::VecDeque;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,8 @@ impl Extend<Record> for Dump {
 #[derive(Default)]
 pub(crate) struct Ring {
     pub(crate) level: DumpLevel,
+    /// Tells the file's writer of each record. It never blocks.
+    pub(super) announcer: Option<UnixDatagram>,
     records: VecDeque<Arc<Record>>,
     overwritten: u64,
 }
@@ -58,6 +61,10 @@ impl Ring {
             self.overwritten += 1;
         }
         self.records.push_back(Arc::new(record));
+        if let Some(announcer) = &self.announcer {
+            // If its queue is full, the writer is about to look anyway.
+            let _ = announcer.send(&[0]);
+        }
     }
 
     /// The number that the next record will get.

@@ -6,10 +6,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags};
 
 use super::file::{Contents, FILE_NAME, Line, MAX_FILE_BYTES, gap, header};
 use crate::encoding::json_line;
@@ -17,8 +21,8 @@ use crate::lock::{Lock, create_directory, private_file, with_suffix};
 use crate::worker::{Stop, Worker};
 use crate::{Error, Hub};
 
-/// How often new records are looked for.
-const PERIOD: Duration = Duration::from_millis(20);
+/// How long new records are gathered, so that a burst takes one write to the disk.
+const GATHER: Duration = Duration::from_millis(20);
 /// The pause after a write has failed.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
 const REMEDY: &str = "make room there, or choose a --state-dir that this user can write to";
@@ -159,11 +163,18 @@ impl Copier {
         }
     }
 
-    fn run(mut self, stop: &Stop) {
+    fn run(mut self, stop: &Stop, announcements: &UnixDatagram) {
         let mut stopping = false;
         while !stopping {
-            let pause = self.store.as_ref().map_or(RETRY_PERIOD, |_| PERIOD);
-            stopping = stop.wait(&mut Vec::new(), pause);
+            let announced = PollFd::new(announcements.as_fd(), PollFlags::POLLIN);
+            stopping = match self.store {
+                Some(_) => {
+                    stop.wait(&mut vec![announced], Duration::MAX)
+                        || stop.wait(&mut Vec::new(), GATHER)
+                }
+                None => stop.wait(&mut Vec::new(), RETRY_PERIOD),
+            };
+            while announcements.recv(&mut [0]).is_ok() {}
             let outcome = self.catch_up();
             self.report(&outcome);
         }
@@ -185,12 +196,23 @@ impl FileWriter {
     ///
     /// A file that another instance is using is refused. Any other trouble is only a warning.
     pub fn start(hub: Arc<Hub>, state_dir: &Path) -> Result<Self, Error> {
+        const NAME: &str = "pmd-dump";
+        let pair = || {
+            let (sender, receiver) = UnixDatagram::pair()?;
+            sender
+                .set_nonblocking(true)
+                .and(receiver.set_nonblocking(true))?;
+            Ok((sender, receiver))
+        };
+        let (announcer, announcements) =
+            pair().map_err(|reason| Error::Thread { name: NAME, reason })?;
+        hub.dumps().announcer = Some(announcer);
         let mut copier = Copier::new(hub, state_dir, MAX_FILE_BYTES);
         match copier.catch_up() {
             Err(error @ Error::InUse { .. }) => return Err(error),
             outcome => copier.report(&outcome),
         }
-        let _worker = Worker::spawn("pmd-dump", move |stop| copier.run(&stop))?;
+        let _worker = Worker::spawn(NAME, move |stop| copier.run(&stop, &announcements))?;
         Ok(Self { _worker })
     }
 }

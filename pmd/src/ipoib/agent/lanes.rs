@@ -72,11 +72,9 @@ impl Lane {
             srqs: 1,
             completions,
         };
-        let device = &mut services.device;
-        let (mut poller, idle) =
-            PollerControl::new(device, &services.hub, core, services.pd, lane_sizes)?;
+        let (mut poller, idle) = PollerControl::new(services, core, lane_sizes)?;
         let srq = (srq_depth > 0)
-            .then(|| poller.create_srq(device, srq_depth))
+            .then(|| poller.create_srq(&mut services.device, srq_depth))
             .transpose()?;
         let datagram = DatagramQp::open(services, &mut poller, sizes)?;
         let mailbox = Arc::new(Mailbox::new());

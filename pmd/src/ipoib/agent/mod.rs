@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
 use bnxt_driver::QpKind;
-use bnxt_fabric::{Client, ControlQp, Role, Services};
+use bnxt_fabric::{Client, ControlQp, Role, Services, Sleep};
 use bnxt_ibcm::{EventKind, Owner};
 use bnxt_ipoib::header::HEADER_LEN;
 use bnxt_ipoib::ip::IPV6_MIN_MTU;
@@ -193,6 +193,24 @@ impl Client for Agent {
             busy = true;
         }
         busy
+    }
+
+    fn prepare_sleep(&mut self, services: &mut Services) -> Sleep {
+        let is_usable = services.end().is_none();
+        if is_usable && !self.resolver.port.arm() {
+            return Sleep::Until(services.now);
+        }
+        let alarms = self.lanes.iter().map(|lane| lane.alarm);
+        let deadlines = [
+            self.link.next_deadline(),
+            self.operator.next_look(services.now),
+        ];
+        alarms
+            .chain(deadlines)
+            .flatten()
+            .filter(|_| is_usable)
+            .min()
+            .into()
     }
 
     fn on_device_event(&mut self, services: &mut Services, event: &bnxt_driver::Event) {

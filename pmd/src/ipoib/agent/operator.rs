@@ -18,6 +18,9 @@ const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
 /// Cores look for replies for this long after a request.
 const PING_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_PINGS: usize = 256;
+/// A request does not wake the control thread, so for a while after one it looks for the next.
+const NEXT_PING_WATCH: Duration = Duration::from_millis(200);
+const NEXT_PING_LOOK: Duration = Duration::from_millis(1);
 
 pub(super) struct Operator {
     echo_id: u16,
@@ -26,6 +29,7 @@ pub(super) struct Operator {
     unsent: VecDeque<Ping>,
     warnings: Warnings,
     next_publish: Instant,
+    watches_until: Instant,
 }
 
 impl Operator {
@@ -39,11 +43,16 @@ impl Operator {
             unsent: VecDeque::new(),
             warnings: Warnings::new(&services.hub),
             next_publish: services.now,
+            watches_until: services.now,
         }
     }
 
     pub fn watched_echo_id(&self) -> Option<u16> {
         (!self.pings.is_empty()).then_some(self.echo_id)
+    }
+
+    pub fn next_look(&self, now: Instant) -> Option<Instant> {
+        (now < self.watches_until).then_some(now + NEXT_PING_LOOK)
     }
 
     pub fn next_ping(&mut self) -> Option<Ping> {
@@ -67,6 +76,7 @@ impl Operator {
 impl Agent {
     pub(super) fn serve_operator(&mut self, services: &Services) {
         while let Some(request) = services.hub.take_ping() {
+            self.operator.watches_until = services.now + NEXT_PING_WATCH;
             match self.plan_ping(request) {
                 Ok(ping) => {
                     self.operator.pings.insert(ping.sequence, services.now);

@@ -163,6 +163,12 @@ impl DataPath {
         work
     }
 
+    /// Arms its CQ. Returns false if there is something to do or to receive already.
+    pub(crate) fn prepare_wait(&mut self) -> bool {
+        let has_looped_back = std::mem::take(&mut self.inbound.has_looped_back);
+        !has_looped_back && !self.inbound.is_woken && self.poller.prepare_wait()
+    }
+
     pub(super) fn mtu(&self) -> usize {
         self.tables.mtu
     }

@@ -42,6 +42,8 @@ pub(super) struct Inbound {
     pub lacks_buffers: bool,
     /// Whether the control path may have sent notices.
     pub is_woken: bool,
+    /// Whether the core has sent itself a packet since it last prepared to wait.
+    pub has_looped_back: bool,
     tables: Arc<Tables>,
     /// The last sender that was admitted, for each family.
     last_ipv4: u64,
@@ -60,6 +62,7 @@ impl Inbound {
             packets: Vec::with_capacity(capacity),
             lacks_buffers: false,
             is_woken: false,
+            has_looped_back: false,
             tables,
             last_ipv4: u64::MAX,
             last_ipv6: None,
@@ -278,6 +281,7 @@ impl DataPath {
             return Err(packet);
         }
         self.inbound.packets.push(packet);
+        self.inbound.has_looped_back = true;
         self.take_datagrams(self.inbound.packets.len() - 1);
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bnxt_driver::Event;
 use bnxt_driver::queues::{PSN_MASK, QPN_MASK};
-use bnxt_fabric::{Client, Path, PathState, RcSettings, Services};
+use bnxt_fabric::{Client, Path, PathState, RcSettings, Services, Sleep};
 use bnxt_ibcm::{Mtu, QpSettings};
 use crossbeam_queue::ArrayQueue;
 
@@ -42,11 +42,13 @@ pub(crate) struct Agent {
     /// By core index, for the cores that have made a queue.
     cores: BTreeMap<usize, CoreAgent>,
     sizes: PollerSizes,
+    /// How far a core's CQ may grow.
+    most_work_requests: u32,
 }
 
 impl Agent {
     pub(crate) fn new(settings: &NicBuilder) -> Self {
-        let completions = settings.work_requests;
+        let (completions, most_work_requests) = settings.work_request_range().into_inner();
         let qps = completions
             .div_ceil(WORK_REQUESTS_PER_QP)
             .min(settings.queue_pairs);
@@ -57,6 +59,7 @@ impl Agent {
                 srqs: MAX_SHARED_QUEUES,
                 completions,
             },
+            most_work_requests,
         }
     }
 
@@ -71,12 +74,9 @@ impl Agent {
             Entry::Occupied(agent) => return Ok(agent.into_mut()),
             Entry::Vacant(vacant) => vacant,
         };
-        let Services {
-            device, hub, pd, ..
-        } = services;
-        let (poller, idle) = PollerControl::new(device, hub, index, *pd, self.sizes)?;
+        let (poller, idle) = PollerControl::new(services, index, self.sizes)?;
         let notices = Arc::new(ArrayQueue::new(self.sizes.qps as usize + REQUESTS));
-        let path_mtu = device.info().path_mtu.into();
+        let path_mtu = services.device.info().path_mtu.into();
         *verbs = Some(Verbs {
             poller: Poller::new(idle),
             local: Local {
@@ -90,7 +90,8 @@ impl Agent {
             poller,
             qps: BTreeMap::new(),
             shared_depths: BTreeMap::new(),
-            unreserved: self.sizes.completions,
+            unreserved: self.most_work_requests,
+            most_work_requests: self.most_work_requests,
             resolving: Vec::new(),
             connections: Connections::default(),
             notices,
@@ -145,6 +146,10 @@ impl Client for Agent {
         }
     }
 
+    fn prepare_sleep(&mut self, _: &mut Services) -> Sleep {
+        Sleep::UntilWoken
+    }
+
     fn on_give_up(&mut self, services: &mut Services) {
         for core in self.cores.values_mut() {
             core.poller.give_up(&mut services.device);
@@ -173,8 +178,9 @@ pub(super) struct CoreAgent {
     poller: PollerControl,
     qps: BTreeMap<QueuePair, Qp>,
     shared_depths: BTreeMap<SharedQueue, u32>,
-    /// The work requests that the CQ has room for, beyond those of the queues that exist.
+    /// The work requests that the CQ can be given room for, beyond those of the queues that exist.
     unreserved: u32,
+    most_work_requests: u32,
     /// The QPs that wait for their peer's host to answer.
     resolving: Vec<(QueuePair, Endpoint)>,
     connections: Connections,
@@ -191,7 +197,7 @@ impl CoreAgent {
     ) -> Result<QueuePair> {
         let limits = services.device.limits();
         let plan = options.plan(limits.read_depth_in.min(limits.read_depth_out))?;
-        self.check_room(services, "creating a QP", options.work_requests())?;
+        self.check_room("creating a QP", options.work_requests())?;
         let (handle, qpn) = self.poller.create_qp(&mut services.device, &plan)?;
         self.unreserved -= options.work_requests();
 
@@ -221,16 +227,31 @@ impl CoreAgent {
         services: &mut Services,
         depth: u32,
     ) -> Result<SharedQueue> {
-        self.check_room(services, "creating a shared queue", depth)?;
+        self.check_room("creating a shared queue", depth)?;
         let queue = SharedQueue(self.poller.create_srq(&mut services.device, depth)?);
         self.unreserved -= depth;
         self.shared_depths.insert(queue, depth);
         Ok(queue)
     }
 
-    /// Every work request may complete at once, so the CQ must have room for all.
-    fn check_room(&mut self, services: &mut Services, step: &str, wanted: u32) -> Result<()> {
+    /// Grows the CQ for a queue of `wanted` work requests, if it must and may.
+    pub(super) fn make_room(
+        &mut self,
+        services: &mut Services,
+        poller: &mut Poller,
+        wanted: u32,
+    ) -> Result<()> {
         self.collect_ended(services);
+        let needed = (self.most_work_requests - self.unreserved).saturating_add(wanted);
+        if needed <= self.poller.completions() || needed > self.most_work_requests {
+            return Ok(());
+        }
+        let grown = needed.next_power_of_two().min(self.most_work_requests);
+        self.poller.grow(&mut services.device, poller, grown)
+    }
+
+    /// Every work request may complete at once, so the CQ must have room for all.
+    fn check_room(&self, step: &str, wanted: u32) -> Result<()> {
         if wanted <= self.unreserved {
             return Ok(());
         }

@@ -113,6 +113,27 @@ polls_without_system_calls() {
   stop far
 }
 
+sleeps_of() { awk '/^voluntary_ctxt/ { sum += $2 } END { print sum }' /proc/"$(pid_of "$1")"/task/*/status; }
+
+vfio_interrupts() { awk '/vfio-msix/ { sum += $2 + $3 } END { print sum }' /proc/interrupts; }
+
+sleeps_when_idle() {
+  local interrupts sleeps began
+  start_host far 1 --idle sleep
+  start_host near 0 --idle sleep --tun ib0 --peer 192.0.2.2
+  pings $FAR
+  interrupts=$(vfio_interrupts)
+  expect_output ' 20 received' ping -qc 20 -i 0.2 -W 10 $FAR
+  (($(vfio_interrupts) >= interrupts + 20)) || fail "the replies came without interrupts"
+  sleeps=$(sleeps_of near) began=$SECONDS
+  sleep 5
+  sleeps=$((($(sleeps_of near) - sleeps) / (SECONDS - began)))
+  echo "$sleeps wake-ups a second"
+  ((sleeps < 50))
+  stop near
+  stop far
+}
+
 # bench TEST MODE FILTER FLAG...
 bench() {
   local common=("$1" --mode "$2" --verify "${@:4}")
@@ -151,5 +172,6 @@ checks() {
     check "pmd-bench: $mode: ipoib_bw" bench ipoib_bw $mode '.sent == 2000 and .gbps > 0' -s 900 -n 2000
     check "pmd-bench: $mode: ipoib_lat" bench ipoib_lat $mode '.sent == 100 and .latency_us.p50 > 0' -n 100
   done
+  check "pmd: with --idle sleep, MSI-X wakes it, and little else does" sleeps_when_idle
   check "dmesg: no IOMMU fault or kernel warning" kernel_is_quiet
 }
