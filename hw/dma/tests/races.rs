@@ -1,11 +1,13 @@
 //! Memory that another thread writes meanwhile, as a software NIC does. The workspace optimises
 //! this crate in every profile, or a plain copy would pass.
 
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use bnxt_dma::{Mapping, Window};
+use bnxt_dma::{Mapping, PAGE_SIZE, Window};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -39,25 +41,29 @@ fn a_loop_of_copies_sees_a_later_write() {
     }
 }
 
+/// One page is mapped twice in a row, so that a message's first and last words are the same memory,
+/// which keeps whichever was stored later. A plain copy of this size stores the first words last.
 #[test]
-fn a_trailing_flag_is_never_seen_before_its_payload() {
-    const WORDS: usize = 128;
-    const ROUNDS: u64 = 1_000_000;
-    let memory = Arc::new(Mapping::anonymous(4096).unwrap());
+#[allow(unsafe_code)]
+fn a_trailing_flag_is_stored_after_its_payload() {
+    const FLAG: u64 = 7;
+    // SAFETY: the name is a C string, and nothing else owns the new descriptor.
+    let file = unsafe { File::from_raw_fd(libc::memfd_create(c"page".as_ptr(), 0)) };
+    file.set_len(PAGE_SIZE as u64).unwrap();
+    let memory = Arc::new(Mapping::of_file(&file, 0, 2 * PAGE_SIZE).unwrap());
+    let second = memory.as_ptr().wrapping_add(PAGE_SIZE).cast();
+    let (rights, kind) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_SHARED | libc::MAP_FIXED,
+    );
+    // SAFETY: it replaces a page of the test's own mapping, which is never borrowed.
+    let mapped = unsafe { libc::mmap(second, PAGE_SIZE, rights, kind, file.as_raw_fd(), 0) };
+    assert_eq!(mapped, second);
+
+    let message = [&[1; PAGE_SIZE][..], &FLAG.to_le_bytes()].concat();
     let window = Window::new(Arc::clone(&memory));
-    let writer = thread::spawn(move || {
-        for round in 1..=ROUNDS {
-            let message = [round.to_le_bytes(); WORDS];
-            let bytes = message.as_flattened();
-            window.span(8, bytes.len()).unwrap().deliver(bytes);
-        }
-    });
-    while !writer.is_finished() {
-        let flag = memory.load_u64(8 * WORDS);
-        let first = memory.load_u64(8);
-        assert!(first >= flag, "flag {flag} came before payload {first}");
-    }
-    assert_eq!(memory.load_u64(8 * WORDS), ROUNDS);
+    window.span(0, message.len()).unwrap().deliver(&message);
+    assert_eq!(memory.load_u64(0), FLAG);
 }
 
 #[test]
