@@ -167,7 +167,7 @@ impl From<Reason> for Error {
                     "posting: a datagram cannot be longer than the path MTU, which `Core::endpoint` gives"
                 }
                 Reason::AtomicLength => {
-                    "posting: an atomic needs exactly 8 bytes for the old value"
+                    "posting: an atomic needs exactly 8 bytes, in one piece, for the old value"
                 }
                 Reason::CannotCarry => {
                     "posting: a read or an atomic cannot be inline, or have an immediate"

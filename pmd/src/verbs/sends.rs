@@ -3,7 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
-use bnxt_driver::queues::{Operation, Sge};
+use bnxt_driver::queues::{Opcode, Operation, Sge};
 
 use super::poll::Local;
 use super::region::MAX_MESSAGE;
@@ -135,6 +135,13 @@ impl Sends<'_> {
             .map_err(Reason::Refused)?;
         let len = sges(slices).map(|sge| sge.len as usize).sum::<usize>()
             + packet.map_or(0, |packet| packet.len());
+        let is_atomic = matches!(
+            request.inner.opcode(),
+            Opcode::FetchAdd | Opcode::CompareSwap
+        );
+        if is_atomic && slices.len() + usize::from(packet.is_some()) != 1 {
+            return Err(Reason::AtomicLength);
+        }
         if len > MAX_MESSAGE {
             return Err(Reason::OverMessage);
         }

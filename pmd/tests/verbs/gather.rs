@@ -116,6 +116,12 @@ fn a_list_beyond_the_queues_limit_is_refused_with_the_setting() {
         assert_eq!(&rejected.into_packet()[..], b"header");
         let error = pair.core(A).receives(a).unwrap().post_slices(0, &list);
         assert_eq!(error.unwrap_err().kind(), ErrorKind::InvalidInput);
+
+        let [a, _] = pair.connect(QpOptions::reliable().sges(2));
+        let halves = [0, 4].map(|at| region.slice(at, 4).unwrap());
+        let add = Request::fetch_add(region.remote(), 1);
+        let error = pair.core(A).sends(a).unwrap().post_slices(add, &halves);
+        assert!(error.unwrap_err().to_string().contains("in one piece"));
         pair.assert_at_rest(A);
     });
 }
