@@ -4,6 +4,7 @@
 
 mod packets;
 mod pattern;
+mod sockets;
 mod streams;
 mod world;
 

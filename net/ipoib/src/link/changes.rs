@@ -63,16 +63,14 @@ impl Link {
     }
 
     pub(super) fn tick_announcements(&mut self, now: Instant) {
-        let mut due = Vec::new();
-        self.announcements.retain(|&ip, (at, left)| {
-            if now >= *at {
-                due.push(ip);
+        let mut announcements = std::mem::take(&mut self.announcements);
+        announcements.retain(|&ip, (at, left)| {
+            // One for which the queue has no room stays due.
+            if now >= *at && self.send_to_all(Kind::Announcement, ip) {
                 (*at, *left) = (now + ANNOUNCEMENT_INTERVAL, *left - 1);
             }
             *left > 0
         });
-        for ip in due {
-            self.send_to_all(Kind::Announcement, ip);
-        }
+        self.announcements = announcements;
     }
 }

@@ -259,7 +259,7 @@ impl Link {
         let source = self.source_to_ask(ip);
         match host.filter(|_| sent < UNICAST_REQUESTS) {
             Some(host) => self.send(host, Kind::Request(ip), source),
-            None => self.send_to_all(Kind::Request(ip), source),
+            None => _ = self.send_to_all(Kind::Request(ip), source),
         }
     }
 
@@ -274,12 +274,15 @@ impl Link {
         })
     }
 
-    pub(super) fn send_to_all(&mut self, kind: Kind, sender_ip: IpAddr) {
-        if self.datagrams.len() + self.peers.len() <= MAX_DATAGRAMS / 2 {
+    /// Returns whether the queue had room. If not, no peer gets it.
+    pub(super) fn send_to_all(&mut self, kind: Kind, sender_ip: IpAddr) -> bool {
+        let has_room = self.datagrams.len() + self.peers.len() <= MAX_DATAGRAMS / 2;
+        if has_room {
             for host in self.peers.keys().copied().collect::<Vec<_>>() {
                 self.send(host, kind, sender_ip);
             }
         }
+        has_room
     }
 
     pub(super) fn send(&mut self, host: Gid, kind: Kind, sender_ip: IpAddr) {

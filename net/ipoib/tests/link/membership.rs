@@ -180,3 +180,17 @@ fn only_a_hub_that_was_asked_is_believed() {
         assert_eq!(link.peers().len(), 2);
     }
 }
+
+#[test]
+fn more_new_addresses_than_the_queue_holds_are_all_announced() {
+    let mut cluster = Cluster::of(40);
+    cluster.run(5);
+    let addresses: Vec<_> = (0..=255)
+        .map(|n| format!("198.19.9.{n}/16").parse().unwrap())
+        .collect();
+    let routes = Routes::new(&addresses, Default::default()).unwrap();
+    cluster.hosts[0].set_routes(routes, cluster.now);
+    cluster.run(1);
+    let hub = &cluster.hosts[39].peers()[0];
+    assert_eq!(hub.addresses.len(), 1 + addresses.len());
+}
