@@ -25,6 +25,9 @@ pub(crate) fn start(
         })??;
         session.attach(agent);
         data_paths = idle.into_iter();
+        if let Some(link_control) = link_control {
+            link_control.set_control_thread(Some(control.clone()));
+        }
     }
     session.attach(verbs::Agent::new(settings));
 

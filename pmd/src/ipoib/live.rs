@@ -3,10 +3,12 @@
 //! The caller checks the settings and builds the tables on its own thread. The control thread only
 //! picks up the result, and passes it on to the cores.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bnxt_diag::control::PeerChange;
+use bnxt_fabric::ControlHandle;
 use bnxt_ipoib::ip::IPV4_MIN_MTU;
 use bnxt_ipoib::link::MAX_PEERS;
 use bnxt_ipoib::{Admission, RouteTable, Routes};
@@ -48,10 +50,15 @@ pub(super) struct Tables {
 }
 
 /// Changes a running link, from any thread. The changes outlast a reopened device.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct LinkControl(Arc<Shared>);
 
-#[derive(Debug)]
+impl fmt::Debug for LinkControl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tables().fmt(f)
+    }
+}
+
 struct Shared {
     underlay: Underlay,
     max_mtu: usize,
@@ -59,6 +66,8 @@ struct Shared {
     settings: Mutex<LinkSettings>,
     tables: Mutex<Arc<Tables>>,
     found_peers: ArrayQueue<IpAddr>,
+    /// To wake it for a change. `None` while the device is closed.
+    control_thread: Mutex<Option<ControlHandle>>,
 }
 
 impl LinkControl {
@@ -73,6 +82,7 @@ impl LinkControl {
             settings: Mutex::new(settings),
             tables: Mutex::new(Arc::new(tables)),
             found_peers: ArrayQueue::new(MAX_PEERS),
+            control_thread: Mutex::new(None),
         })))
     }
 
@@ -112,6 +122,9 @@ impl LinkControl {
         let tables = settings.tables(route_table, self.0.underlay, self.0.max_mtu)?;
         *lock(&self.0.tables) = Arc::new(tables);
         *current = settings;
+        lock(&self.0.control_thread)
+            .iter()
+            .for_each(ControlHandle::wake);
         Ok(())
     }
 
@@ -138,6 +151,10 @@ impl LinkControl {
     /// The peers that the application has yet to hear of as events.
     pub(crate) fn found_peers(&self) -> &ArrayQueue<IpAddr> {
         &self.0.found_peers
+    }
+
+    pub(crate) fn set_control_thread(&self, handle: Option<ControlHandle>) {
+        *lock(&self.0.control_thread) = handle;
     }
 
     /// The latest tables. Each update makes a new `Arc`.

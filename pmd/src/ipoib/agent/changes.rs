@@ -27,6 +27,13 @@ impl Changes {
     }
 }
 
+/// A [`LinkControl`] may outlive the device, and must not keep it.
+impl Drop for Changes {
+    fn drop(&mut self) {
+        self.control.set_control_thread(None);
+    }
+}
+
 impl Agent {
     /// Returns whether there were any.
     pub(super) fn apply_changes(&mut self, services: &Services) -> bool {

@@ -38,4 +38,8 @@ if [[ $CHIP == "${CHIPS[0]}" ]]; then
   use_routing_daemons
   host_checks interface.sh interface
   host_checks upkeep.sh upkeep
+  # shellcheck source=tools/lab/suites/netns/first-release.sh
+  source "$LAB/suites/netns/first-release.sh"
+  exclusively stage_first_release
+  host_checks link.sh link
 fi
