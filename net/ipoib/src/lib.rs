@@ -21,7 +21,7 @@ mod route;
 pub use address::{Gid, LinkAddress, P_KEY, Q_KEY};
 pub use admission::Admission;
 pub use link::Link;
-pub use route::{Destination, MAX_ADDRESSES, RouteError, RouteTable, Routes};
+pub use route::{Destination, RouteError, RouteTable, Routes};
 
 /// Why bytes from the wire were refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -10,8 +10,7 @@ use prefix_trie::joint::JointPrefixMap;
 
 use crate::LinkAddress;
 
-/// The most addresses that a host can have on the link.
-pub const MAX_ADDRESSES: usize = 256;
+const MAX_ADDRESSES: usize = 256;
 /// Room for a full Internet table.
 const MAX_ROUTES: usize = 1 << 21;
 /// Longer IPv4 prefixes have no broadcast address (RFC 3021).

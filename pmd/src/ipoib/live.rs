@@ -71,9 +71,6 @@ struct Shared {
 }
 
 impl LinkControl {
-    /// The most addresses that the link takes.
-    pub const MAX_ADDRESSES: usize = bnxt_ipoib::MAX_ADDRESSES;
-
     pub(super) fn new(settings: LinkSettings, underlay: Underlay, max_mtu: usize) -> Result<Self> {
         let tables = settings.tables(settings.route_table()?, underlay, max_mtu)?;
         Ok(Self(Arc::new(Shared {
@@ -94,13 +91,6 @@ impl LinkControl {
     /// The largest MTU that the mode and the Ethernet allow.
     pub fn max_mtu(&self) -> usize {
         self.0.max_mtu
-    }
-
-    /// Whether this host could have `address` on the link.
-    pub fn check_address(&self, address: Cidr) -> Result<()> {
-        self.0.underlay.check_address(address)?;
-        Routes::new(&[address.0], RouteTable::default()).map_err(route_error)?;
-        Ok(())
     }
 
     /// Makes all the changes of `edit`, or fails and makes none.

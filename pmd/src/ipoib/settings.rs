@@ -236,7 +236,7 @@ impl Underlay {
         (link.peers.iter()).try_for_each(|&peer| self.check_peer(peer, &link.addresses))
     }
 
-    pub fn check_address(&self, own: Cidr) -> Result<()> {
+    fn check_address(&self, own: Cidr) -> Result<()> {
         let underlay = self.ip;
         if own.contains(underlay.addr()) || underlay.contains(own.addr()) {
             let message = format!(

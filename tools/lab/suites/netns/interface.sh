@@ -29,6 +29,10 @@ moves_address() {
 reports_unusable_address() {
   on 1 ip address add 192.0.2.77/32 dev ib0
   wait_until 5 warns 1 'not answered for.*192.0.2.77'
+  on 1 ip address add 198.51.100.255/32 dev ib0
+  on 1 ip address add 198.51.100.51/32 dev ib0
+  answers_within 5 2 198.51.100.51
+  on 1 ip address del 198.51.100.255/32 dev ib0
   on 1 ip address del 192.0.2.77/32 dev ib0
   wait_until 5 is_quiet 1
 }
@@ -100,6 +104,17 @@ remakes_interface() {
   carries_all_again
   # A packet may have come in the gap.
   holds 1 ".drops.tun - $before < 10" stats
+}
+
+serves_another_namespace() {
+  ip netns add "$(namespace 3)"
+  on 1 ip link set ib0 netns "$(namespace 3)"
+  on 3 ip address add 198.51.100.1/24 dev ib0
+  on 3 ip link set ib0 up
+  wait_until 5 warns 1 'another network namespace'
+  wait_until 10 answers 3 198.51.100.2
+  on 3 ip link del ib0
+  carries_all_again
 }
 
 # udp_flood HOST ADDRESS COUNT: datagrams of 1,000 bytes.
@@ -260,7 +275,7 @@ checks() {
   check "pmd --tun: three hosts find each other" fresh_trio cm
   check "ip address add: answered for, and moves within a second" moves_address $FLOATING/32
   check "ip address add: the same for IPv6" moves_address 2001:db8::50/128
-  check "ip address add: one that the link cannot have is reported" reports_unusable_address
+  check "ip address add: one that the link cannot have is reported, and costs no other" reports_unusable_address
   check "ip route add, replace: the next hop is followed" \
     follows_route 203.0.113.0/24 203.0.113.9 198.51.100.2 198.51.100.3
   check "ip route add, replace: the same for IPv6" \
@@ -270,6 +285,7 @@ checks() {
   check "ip link set mtu: followed, or reported if too large" follows_mtu
   check "ip link set down, up: reported, and the settings come back" follows_state
   check "ip link del: the interface is made again, with no false drops" remakes_interface
+  check "ip link set netns: reported, and the interface still carries packets" serves_another_namespace
   check "pmd-ctl stats: counts what is lost in the interface's queue" counts_queue_losses
   check "pmd-ctl stats: counts what a slow subscriber's socket loses" counts_socket_losses
   check "socat: TCP both ways on a /31" works_on_31

@@ -68,6 +68,19 @@ has_lost_nothing() {
     awk '$1 != NR { exit 1 } END { print NR, "replies"; if (NR < 20) exit 1 }'
 }
 
+# The kernel would take a subnet's other addresses away with its first.
+renumbers() {
+  local route='route = "203.0.113.0/24=198.51.100.3"' peers='peer = "192.0.2.2, 192.0.2.3"'
+  on 1 ip address add 198.51.100.60/24 dev ib0
+  configure 'ipoib = "198.51.100.11/24"' "$peers" "$route"
+  ctl 1 reload
+  wait_until 20 answers 2 198.51.100.11
+  pings 2 198.51.100.60
+  pings 1 203.0.113.9
+  is_cut_off 2 198.51.100.1
+  holds 1 '.warnings == []' status
+}
+
 # in_mounts COMMAND...: runs it among the mounts of host 1's pmd.
 in_mounts() { nsenter --target "$(pid_of pmd1)" --mount "$@"; }
 
@@ -113,25 +126,24 @@ outlasts_failed_rewrite() {
 
 runs_without_socket() {
   give_disk 'mount -o remount,ro .'
-  start_on 1 pmd1 "${WRAPPER[@]}" env "PMD_RUNTIME_DIR=$DISK/run" \
+  start_on 1 unwatched "${WRAPPER[@]}" env "PMD_RUNTIME_DIR=$DISK/run" \
     pmd -d "sim:iface=wire,chip=$CHIP,seed=1" --ip 192.0.2.1/24 "${LINK[@]}" --peer 192.0.2.2
   wait_until 20 answers 1 198.51.100.2
-  has_logged 1 'no control socket.*Read-only'
+  expect_output 'no control socket.*Read-only' stop unwatched
 }
 
 outlasts_stalled_log() {
-  stop pmd1
   mkfifo "$SCRATCH/log"
-  # It holds the pipe open itself, so the pipe has a reader who never reads.
-  WRAPPER=(sh -c "exec \"\$@\" 1<>\"\$0\" 2>&1" "$SCRATCH/log")
+  # It holds the pipe open itself, so the pipe has a reader who never reads. And it starts full.
+  WRAPPER=(sh -c "exec 1<>\"\$0\" 2>&1; head -c 65536 /dev/zero; exec \"\$@\"" "$SCRATCH/log")
   : >"$CONFIG"
-  start_bare 1 "${LINK[@]}" --config "$CONFIG"
+  start_bare 1 --ipoib 198.51.100.1/24 --config "$CONFIG"
   # Each is logged.
-  printf '{"version":1,"request":"reload"}\n%.0s' {1..3000} |
+  printf '{"version":1,"request":"reload"}\n%.0s' {1..1100} |
     socat -t $((10 * PATIENCE)) - "UNIX-CONNECT:$SCRATCH/1.sock" >/dev/null
   holds 1 '.log_lines_dropped > 0' stats
   ctl 1 peer add 192.0.2.2
-  wait_until 20 answers 1 198.51.100.2
+  wait_until 20 answers 2 198.51.100.1
   stop pmd1
 }
 
@@ -140,6 +152,7 @@ checks() {
   check "SIGHUP, pmd-ctl reload: peers, ranges, addresses, routes and the log level change" reloads
   check "pmd-ctl reload: a bad file or a fixed setting is reported, and changes nothing" refuses_bad_reloads
   check "ping: another connection has lost nothing meanwhile" has_lost_nothing
+  check "pmd-ctl reload: the first address changes, and the subnet's others stay" renumbers
   check "--state-dir: a full disk only delays the records" \
     outlasts_disk 'No space' 'fallocate -l 17M filler' rm "$DISK/filler"
   check "--state-dir: so does a read-only one" \

@@ -51,6 +51,17 @@ struct Stale {
     setup: bool,
 }
 
+/// What a warning is about. Each has one at most.
+#[derive(Clone, Copy, Debug)]
+enum Subject {
+    Following,
+    Mtu,
+    Addresses,
+    RouteTable,
+    Routes,
+    Setup,
+}
+
 /// The interface, and the link's copy of it. Dropping it removes the interface, unless persistent.
 pub(super) struct Interface {
     name: String,
@@ -175,6 +186,7 @@ impl Interface {
             }
             Some(Message::NewAddress(address) | Message::DelAddress(address))
                 if address.header.index != self.index => {}
+            Some(Message::NewAddress(_)) => self.stale.addresses = true,
             Some(Message::NewRoute(route) | Message::DelRoute(route)) => {
                 // A route through another interface may have replaced one of ours.
                 let is_known = |range| self.mirror.knows(range);
@@ -204,7 +216,7 @@ impl Interface {
         let error = outcome.err();
         if error.as_ref().map(io::Error::kind) != Some(io::ErrorKind::Interrupted) {
             let describe = |error| format!("changes to {} are not followed: {error}", self.name);
-            self.warn("interface", error.map(describe));
+            self.warn(Subject::Following, error.map(describe));
         }
     }
 
@@ -220,11 +232,12 @@ impl Interface {
         if self.routes_read.elapsed() >= REREAD_PERIOD {
             self.doubt_all();
         }
+        let was_stale = self.stale.addresses || self.stale.routes;
         if self.stale.addresses {
             self.follow_mtu(link.mtu)?;
             self.addresses = self.netlink.addresses(self.index)?;
             self.stale.addresses = false;
-            self.follow_addresses(link.is_up);
+            self.follow_addresses(link.is_up)?;
             let down = || {
                 format!(
                     "the interface {} is down; run {}",
@@ -236,6 +249,8 @@ impl Interface {
         }
         if self.stale.routes && self.routes_read.elapsed() >= self.routes_cost {
             self.follow_routes()?;
+        }
+        if was_stale && !self.stale.routes {
             self.report_missing(link.is_up);
         }
         Ok(())
@@ -250,27 +265,33 @@ impl Interface {
                 self.ip(&format!("link set mtu {most}"))
             )
         };
-        self.warn("interface MTU", (mtu > most).then(too_large));
+        self.warn(Subject::Mtu, (mtu > most).then(too_large));
         let updated = self.link.update(|link| link.mtu = Some(mtu.min(most)));
         updated.map_err(io::Error::other)
     }
 
-    /// An interface that is down answers for no address.
-    fn follow_addresses(&self, is_up: bool) {
-        let mut refused = Vec::new();
-        let mut addresses = Vec::new();
-        for &address in self.addresses.iter().filter(|_| is_up) {
-            match self.link.check_address(address) {
-                Ok(()) if addresses.len() < LinkControl::MAX_ADDRESSES => addresses.push(address),
-                Ok(()) => refused.push(format!("{address} is past the link's limit")),
-                Err(error) => refused.push(error.to_string()),
-            }
-        }
-        if let Err(error) = self.link.update(|link| link.addresses = addresses) {
-            refused.push(error.to_string());
-        }
+    /// They are added one by one, so that one that the link refuses costs no other. An interface
+    /// that is down answers for none.
+    fn follow_addresses(&self, is_up: bool) -> io::Result<()> {
+        let wanted = if is_up { &self.addresses[..] } else { &[] };
+        let mut kept = Vec::new();
+        let updated = self.link.update(|link| {
+            link.addresses.retain(|address| wanted.contains(address));
+            kept.clone_from(&link.addresses);
+        });
+        updated.map_err(io::Error::other)?;
+        let add = |&address: &Cidr| {
+            let error = self
+                .link
+                .update(|link| link.addresses.push(address))
+                .err()?;
+            Some(format!("{address}: {error}"))
+        };
+        let new = wanted.iter().filter(|address| !kept.contains(address));
+        let refused: Vec<_> = new.filter_map(add).collect();
         let heading = "has addresses that are not answered for";
-        self.warn_of("interface addresses", heading, refused.into_iter());
+        self.warn_of(Subject::Addresses, heading, refused.into_iter());
+        Ok(())
     }
 
     fn follow_routes(&mut self) -> io::Result<()> {
@@ -287,14 +308,10 @@ impl Interface {
         );
         let describe =
             |error| format!("the routes through {} are not followed: {error}", self.name);
-        self.warn("interface route table", updated.err().map(describe));
+        self.warn(Subject::RouteTable, updated.err().map(describe));
         let cases = self.mirror.unfollowed.iter();
         let cases = cases.map(|(range, obstacle)| format!("{range}: {obstacle}"));
-        self.warn_of(
-            "interface routes",
-            "has routes that are not followed",
-            cases,
-        );
+        self.warn_of(Subject::Routes, "has routes that are not followed", cases);
         Ok(())
     }
 
@@ -305,10 +322,10 @@ impl Interface {
         };
         let missing = self.setup.items().filter(|item| is_up && is_missing(item));
         let cases: Vec<_> = missing
-            .map(|item| format!("run {}", self.ip(&item.command())))
+            .map(|item| format!("Run {}", self.ip(&item.command())))
             .collect();
         self.warn_of(
-            "interface setup",
+            Subject::Setup,
             "lacks what the settings give it",
             cases.into_iter(),
         );
@@ -317,6 +334,14 @@ impl Interface {
     /// The interface has been deleted, or moved to another network namespace.
     fn handle_absence(&mut self) -> io::Result<()> {
         let name = self.name.clone();
+        for subject in [
+            Subject::Mtu,
+            Subject::Addresses,
+            Subject::Routes,
+            Subject::Setup,
+        ] {
+            self.warn(subject, None);
+        }
         if self.queues.are_attached() {
             let route = |(&range, &router)| routes::link_route(range, Some(router));
             let updated = self.link.update(|link| {
@@ -339,7 +364,7 @@ impl Interface {
         }
         if let Err(error) = self.attach() {
             self.next_attach = Instant::now() + ATTACH_PAUSE;
-            self.follow_addresses(false);
+            self.follow_addresses(false)?;
             self.set_outage(Some(format!("the interface {name} was deleted: {error:#}")));
         }
         Ok(())
@@ -362,15 +387,22 @@ impl Interface {
         }
     }
 
-    fn warn(&self, subject: &str, text: Option<String>) {
-        if self.hub.set_warning(subject, text.clone())
+    fn warn(&self, subject: Subject, text: Option<String>) {
+        if self
+            .hub
+            .set_warning(&format!("interface {subject:?}"), text.clone())
             && let Some(text) = text
         {
             tracing::warn!("{text}");
         }
     }
 
-    fn warn_of(&self, subject: &str, heading: &str, cases: impl ExactSizeIterator<Item = String>) {
+    fn warn_of(
+        &self,
+        subject: Subject,
+        heading: &str,
+        cases: impl ExactSizeIterator<Item = String>,
+    ) {
         let (count, name) = (cases.len(), &self.name);
         let mut examples: Vec<_> = cases.take(EXAMPLES).collect();
         if count > EXAMPLES {
