@@ -221,6 +221,7 @@ impl Session<'_> {
                 FwSetTimeRequest => acknowledge,
                 NvmGetDevInfoRequest => acknowledge,
                 PortLedQcapsRequest => acknowledge,
+                RingAggintQcapsRequest => coalescing_limits,
                 VnicQcapsRequest => vnic_capabilities,
                 PortPhyQcapsRequest => link_capabilities,
                 PortPhyQcfgRequest => link_state,

@@ -348,6 +348,18 @@ impl Session<'_> {
         done()
     }
 
+    /// It offers no setting, but drivers divide by the timers' unit.
+    pub(super) fn coalescing_limits(
+        &mut self,
+        _request: &RingAggintQcapsRequest,
+    ) -> Outcome<RingAggintQcapsResponse> {
+        const TIMER_UNIT_NS: u16 = 80;
+        Ok(RingAggintQcapsResponse {
+            timer_units: TIMER_UNIT_NS.into(),
+            ..Default::default()
+        })
+    }
+
     /// Checked, but without effect: the card interrupts at once.
     pub(super) fn set_coalescing(
         &mut self,
