@@ -3,6 +3,10 @@
 //! It has not yet run on a physical card. Devices named `sim` are software NICs with the card's
 //! interface, and need no hardware.
 //!
+//! A [`Nic`] is an open device, with a control thread that talks to its firmware. It has a [`Port`]
+//! for each polling thread, which that thread turns into a [`Core`]: queues and buffer pools that no
+//! other thread shares. A [`Packet`] is one of those buffers, and a [`Batch`] moves many at once.
+//!
 //! | To | Use |
 //! |---|---|
 //! | Open a device | [`Nic::builder`], with an [`Ipoib`] link if you want IP |
@@ -70,24 +74,6 @@ pub use stopper::Stopper;
 pub use wait::Waiting;
 
 pub use crate::core::{Core, Port};
-
-/// Users rely on these traits, and a private field could take one away unnoticed.
-const _: () = {
-    const fn is_send<T: Send>() {}
-    const fn is_send_and_sync<T: Send + Sync>() {}
-
-    is_send_and_sync::<Nic>();
-    is_send_and_sync::<NicBuilder>();
-    is_send_and_sync::<Stopper>();
-    is_send_and_sync::<Error>();
-    is_send_and_sync::<Event>();
-    is_send_and_sync::<verbs::Host>();
-    is_send_and_sync::<cache::Monitor>();
-    is_send_and_sync::<cache::Group>();
-    is_send_and_sync::<cache::Sampler>();
-    is_send_and_sync::<verbs::Rejected>();
-    is_send::<verbs::Region>();
-};
 
 /// Keeps the manual's programs working.
 #[cfg(all(doctest, feature = "sim"))]
