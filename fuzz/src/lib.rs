@@ -1,6 +1,7 @@
 //! Harnesses for every input that comes from outside, for libFuzzer and proptest.
 //!
-//! Each takes any bytes, and panics if they show a fault. `docs/testing.md` says how to run them.
+//! Each [`Target`] of [`TARGETS`] takes any bytes, and panics if they show a fault.
+//! `docs/testing.md` says how to run them.
 //!
 //! Internal to bnxt-pmd: this interface may change in any release.
 

@@ -1,5 +1,8 @@
 //! The pmd, pmd-ctl, pmd-bench and pmd-sim commands.
 //!
+//! [`daemon`], [`ctl`], [`bench`](mod@bench) and [`sim`] are one command each, with an `Args` that clap fills
+//! in. They print through [`output`], and hear of Ctrl-C through [`interrupt`].
+//!
 //! Internal to bnxt-pmd: this interface may change in any release.
 
 #![forbid(unsafe_code)]

@@ -1,6 +1,9 @@
 //! Hosts on software NICs and virtual time, for tests and benchmarks.
 //!
-//! One thread steps every NIC, control thread and core, so a run depends on its seed alone.
+//! One thread steps every NIC, control thread and core, so a run depends on its seed alone. A
+//! [`Net`] is a switch and a clock. It gives the settings of each [`Host`], starts it, and runs them
+//! all until a condition holds. A host is the library's NIC and cores, with the software NIC behind
+//! them, in which faults are planned.
 //!
 //! Internal to bnxt-pmd: this interface may change in any release.
 
