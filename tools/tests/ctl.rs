@@ -68,6 +68,50 @@ impl Pair {
 }
 
 #[test]
+fn res_lists_the_qps_of_a_link_and_its_traffic_with_the_peer() {
+    let pair = Pair::start("p7", "cm");
+    pair.wait_for_connection();
+    pair.ping("-c 2");
+    let listed = eventually(|| {
+        Some(pair.json("res"))
+            .filter(|listed| listed["peers"][0]["rx_messages"].as_u64() >= Some(2))
+    });
+    let qps = listed["qps"].as_array().unwrap();
+    let connection = qps.iter().find(|qp| qp["type"] == "rc").unwrap();
+    let fields = ["state", "peer", "core"].map(|field| connection[field].clone());
+    assert_eq!(fields, [json!("rts"), json!("192.0.2.2"), json!(0)]);
+    assert!(connection["dest_qpn"].is_u64() && qps.iter().any(|qp| qp["type"] == "ud"));
+    assert_eq!([&listed["listeners"], &listed["regions"]], [&json!([]); 2]);
+    assert_contains(
+        &pair.ctl("res").text(),
+        &["192.0.2.2", "RETX", "listeners: none"],
+    );
+}
+
+#[test]
+fn on_a_program_with_only_verbs_res_lists_its_objects_and_capture_says_why_it_has_nothing() {
+    let sandbox = Sandbox::new();
+    let builder = pmd::Nic::builder("sim:wire=only-verbs", "192.0.2.1/24".parse().unwrap());
+    let nic = builder
+        .control_socket_at(sandbox.path("verbs.sock"))
+        .open()
+        .unwrap();
+    let mut core = nic.ports().unwrap().remove(0).start().unwrap();
+    core.listen(7174).unwrap();
+    let _region = core.register(4096, pmd::verbs::Access::WRITE).unwrap();
+    let ctl = |command: &str| sandbox.run(CTL, &format!("--control verbs.sock {command}"));
+    eventually(|| (ctl("status --json").json()["state"] != "starting").then_some(()));
+
+    let listed = ctl("res --json").json();
+    assert_eq!(listed["listeners"], json!([{ "port": 7174, "core": 0 }]));
+    let region =
+        json!({ "size": 4096, "remote_read": false, "remote_write": true, "remote_atomic": false });
+    assert_eq!(listed["regions"], json!([region]));
+    assert_contains(&ctl("res").text(), &["7174", "4096", "write"]);
+    assert_contains(&ctl("capture -w empty.pcap").stderr, &["no IPoIB link"]);
+}
+
+#[test]
 fn status_neighbours_and_counters_describe_a_working_link() {
     for (chip, mode, mtu) in [("p5", "cm", 65520), ("p7", "ud", 1020)] {
         let pair = Pair::start(chip, mode);

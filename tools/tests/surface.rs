@@ -129,7 +129,8 @@ impl Surface {
         // These two are published at intervals.
         eventually(|| (ask("neigh").json()["neighbours"] != json!([])).then_some(()));
         eventually(|| (ask("stats").json()["device"] != json!({})).then_some(()));
-        for command in ["status", "stats", "neigh", "dump level"] {
+        eventually(|| (ask("res").json()["peers"] != json!([])).then_some(()));
+        for command in ["status", "stats", "neigh", "res", "dump level"] {
             self.add_json(command, "", &ask(command).json());
         }
         self.add_json(

@@ -181,6 +181,8 @@ struct Tables {
     peers: BTreeMap<IpAddr, Peer>,
     /// The card's count at the latest reading.
     retransmissions: u64,
+    /// Those that it found with no peer sent to. A core may not have published its sends yet.
+    unclaimed: u64,
 }
 
 impl Tables {
@@ -273,6 +275,7 @@ impl Inventory {
         let before = std::mem::replace(&mut tables.retransmissions, total);
         // A device that has been reopened counts from zero.
         let new = total.checked_sub(before).unwrap_or(total);
+        let due = new + std::mem::take(&mut tables.unclaimed);
         let totals = tables.peers().into_values();
         let mut active = Vec::new();
         for (peer, now) in tables.peers.values_mut().zip(totals) {
@@ -283,10 +286,11 @@ impl Inventory {
             }
         }
         match &mut active[..] {
-            [alone] => alone.retransmissions += new,
+            [] => tables.unclaimed = new,
+            [alone] => alone.retransmissions += due,
             several => several
                 .iter_mut()
-                .for_each(|peer| peer.shared_retransmissions += new),
+                .for_each(|peer| peer.shared_retransmissions += due),
         }
     }
 }
@@ -379,6 +383,17 @@ mod tests {
             .iter()
             .map(|peer| (peer.retransmissions, peer.shared_retransmissions));
         assert!(counts.eq([(5, 2), (1, 2), (0, 0)]), "{peers:?}");
+    }
+
+    #[test]
+    fn retransmissions_wait_one_reading_for_the_sends_that_explain_them() {
+        let inventory = Inventory::default();
+        let (_listing, meter) = connect(&inventory, 1);
+        inventory.note_retransmissions(10);
+        inventory.note_retransmissions(13);
+        meter.sent(1, 1);
+        inventory.note_retransmissions(13);
+        assert_eq!(inventory.resources().peers[0].retransmissions, 3);
     }
 
     #[test]

@@ -1,17 +1,18 @@
 //! The half of a poller that lives with the device: connecting, stopping and destroying queues.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use bnxt_diag::{CompletionStatus, Hub};
+use bnxt_diag::{CompletionStatus, Hub, Listing};
 use bnxt_driver::qp::{Cause, Vacant};
 use bnxt_driver::{
-    CompletionChannel, CqId, Device, DoorbellPage, Event, Failure, PdId, Qpn, SrqId,
+    CompletionChannel, CqId, Device, DoorbellPage, Event, Failure, PdId, QpState, Qpn, SrqId,
 };
 use bnxt_fabric::{RcSettings, record};
 
 use super::handles::Handles;
 use super::mailbox::{Mailbox, Order, Replacement, Report};
-use super::{PollerSizes, Qp, QueueHandle};
+use super::{PollerSizes, Qp, QueueHandle, traffic};
 use crate::{Error, ErrorKind, Result};
 
 /// A QP that has been destroyed.
@@ -27,6 +28,7 @@ pub(super) struct QpEntry {
     pub qpn: Qpn,
     pub srq: Option<QueueHandle>,
     pub is_stopped: bool,
+    pub listing: Listing,
 }
 
 #[derive(Debug)]
@@ -53,6 +55,7 @@ pub(crate) struct PollerControl {
     /// Whether the core has yet to hand a failed CQ back.
     pub(super) is_replacing: bool,
     pub(super) is_shut: bool,
+    pub(super) traffic_asked: Option<Instant>,
 }
 
 impl PollerControl {
@@ -68,6 +71,11 @@ impl PollerControl {
             return Err(Error::new(ErrorKind::Connection, message));
         };
         let transition = device.connect_qp(entry.qpn, &settings.receive, &settings.send)?;
+        entry.listing.set_state(QpState::Rts.name());
+        entry.listing.set_peer(
+            settings.receive.route.destination,
+            settings.receive.peer_qpn,
+        );
         self.mailbox.order(Order::Connect(qp, transition));
         Ok(())
     }
@@ -82,11 +90,17 @@ impl PollerControl {
         self.stop(device, qp, None);
     }
 
+    /// Closes a QP with an error, as its peer is dead or has restarted.
+    pub(crate) fn fail_qp(&mut self, device: &mut Device, qp: QueueHandle) {
+        self.stop(device, qp, Some(Cause::PeerLost));
+    }
+
     fn stop(&mut self, device: &mut Device, qp: QueueHandle, cause: Option<Cause>) {
         let Some(entry) = self.qps.get_mut(qp).filter(|entry| !entry.is_stopped) else {
             return;
         };
         entry.is_stopped = true;
+        entry.listing.set_state(QpState::Error.name());
         let stopped = device.stop_qp(entry.qpn);
         let is_runaway = stopped.is_err();
         // The QP may have failed before anyone looked, and firmware then knows best why.
@@ -199,6 +213,7 @@ impl PollerControl {
         loop {
             match self.mailbox.next_report()? {
                 Report::Failed(qp) => self.stop(device, qp, Some(Cause::Unknown)),
+                Report::Finished(qp) => self.stop(device, qp, None),
                 Report::RetiredQp(qp) => {
                     let ended = self.record(&qp);
                     warn_of_leak(qp.into_inner().destroy(device));
@@ -227,6 +242,7 @@ impl PollerControl {
             qp: QueueHandle(report.info.handle),
             status: record::status(report.evidence.status),
         };
+        self.mailbox.meter(ended.qp).set(traffic::of(qp.get()));
         self.qps.remove(ended.qp);
         record::dump(&self.hub, &report, Some(self.core));
         ended

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bnxt_diag::{QpResource, Traffic};
 use bnxt_driver::qp::{Cq, QpConfig, ReceiveConfig};
 use bnxt_driver::{CompletionChannel, Device, DoorbellPage, QpKind, Qpn};
 use bnxt_fabric::Services;
@@ -89,6 +90,7 @@ impl PollerControl {
             srqs: Handles::new(sizes.srqs),
             is_replacing: false,
             is_shut: false,
+            traffic_asked: None,
         };
         Ok((control, IdlePoller { common, sizes }))
     }
@@ -167,12 +169,22 @@ impl PollerControl {
         };
         let qp = Box::new(Qp::open(device, &config)?);
         let qpn = qp.qpn();
+        let resource = QpResource {
+            qpn: qpn.0,
+            kind: if qp.is_datagram() { "ud" } else { "rc" }.into(),
+            state: qp.state().name().into(),
+            core: Some(self.core),
+            ..QpResource::default()
+        };
+        let meter = Arc::clone(self.mailbox.meter(handle));
+        meter.set(Traffic::default());
         self.qps.insert(
             handle,
             QpEntry {
                 qpn,
                 srq,
                 is_stopped: false,
+                listing: self.hub.inventory.list_qp(resource, meter),
             },
         );
         self.mailbox.order(Order::AdoptQp(qp.into_vacant()));

@@ -1,7 +1,9 @@
 //! What the two halves of a poller tell each other.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use bnxt_diag::Meter;
 use bnxt_driver::qp::{Cause, Cq, Vacant};
 use bnxt_driver::{EventFd, Transition};
 use crossbeam_queue::ArrayQueue;
@@ -37,6 +39,8 @@ pub(super) enum Order {
 pub(super) enum Report {
     /// The QP must be stopped.
     Failed(QueueHandle),
+    /// The QP's sends have completed, and it is to be closed.
+    Finished(QueueHandle),
     RetiredQp(Vacant<Qp>),
     RetiredSrq(Vacant<Srq>),
     Replaced(Box<Replacement>),
@@ -61,6 +65,7 @@ const OTHER_MESSAGES: usize = 2;
 const HAS_WORK: u8 = 1;
 /// Successes are traced.
 const IS_TRACED: u8 = 2;
+const WANTS_TRAFFIC: u8 = 4;
 
 /// Two queues that are long enough for everything that can be said at once.
 #[derive(Debug)]
@@ -71,6 +76,8 @@ pub(super) struct Mailbox {
     descriptor: EventFd,
     orders: ArrayQueue<Order>,
     reports: ArrayQueue<Report>,
+    /// By slot.
+    meters: Box<[Arc<Meter>]>,
 }
 
 impl Mailbox {
@@ -81,6 +88,7 @@ impl Mailbox {
             descriptor,
             orders: ArrayQueue::new(capacity),
             reports: ArrayQueue::new(capacity),
+            meters: (0..sizes.qps).map(|_| Arc::default()).collect(),
         }
     }
 
@@ -101,6 +109,14 @@ impl Mailbox {
 
     pub(super) fn next_report(&self) -> Option<Report> {
         self.reports.pop()
+    }
+
+    pub(super) fn ask_for_traffic(&self) {
+        self.reasons.fetch_or(WANTS_TRAFFIC, Ordering::AcqRel);
+    }
+
+    pub(super) fn meter(&self, qp: QueueHandle) -> &Arc<Meter> {
+        &self.meters[qp.index()]
     }
 
     /// For the control path: makes the core look, whether it polls or waits.
@@ -126,8 +142,9 @@ impl Mailbox {
         self.reasons.load(Ordering::Relaxed) != 0
     }
 
-    /// Call it before taking orders, so that a later order is noted again.
-    pub(super) fn clear_reasons(&self) {
-        self.reasons.swap(0, Ordering::AcqRel);
+    /// Call it before taking orders, so that a later order is noted again. Returns whether the
+    /// control path has asked for the QPs' traffic.
+    pub(super) fn clear_reasons(&self) -> bool {
+        self.reasons.swap(0, Ordering::AcqRel) & WANTS_TRAFFIC != 0
     }
 }

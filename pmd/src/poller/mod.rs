@@ -15,6 +15,7 @@
 
 mod control;
 mod create;
+mod finish;
 mod handles;
 mod mailbox;
 mod orders;
@@ -22,6 +23,7 @@ mod queues;
 mod receiver;
 mod sender;
 mod sink;
+mod traffic;
 
 use std::sync::Arc;
 
@@ -49,6 +51,9 @@ type Srq = bnxt_driver::qp::Srq<bnxt_dma::Packet>;
 pub(crate) struct QueueHandle(u64);
 
 impl QueueHandle {
+    /// Names no queue, as no generation is 0.
+    pub(crate) const NONE: Self = Self(0);
+
     /// Its slot in the poller's table of QPs, or of SRQs: below the size of that table.
     #[inline(always)]
     pub(crate) fn index(self) -> usize {
@@ -89,6 +94,8 @@ pub(crate) struct Poller {
     /// What takes the CQ's place once that has been drained, if it has failed.
     replacement: Option<Box<Replacement>>,
     phase: Phase,
+    /// The QPs that close once their sends have completed.
+    finishing: Vec<QueueHandle>,
 }
 
 /// Has the next poll finish what a sink's panic cut short.
@@ -103,13 +110,14 @@ impl Drop for ResumeOnPanic<'_> {
 }
 
 impl Poller {
-    /// Binds the poller to the calling thread. This is the last time that it allocates.
+    /// Binds the poller to the calling thread. Posting and polling allocate nothing more.
     pub(crate) fn new(idle: IdlePoller) -> Self {
         Self {
             common: idle.common,
             queues: QueueTable::new(idle.sizes),
             replacement: None,
             phase: Phase::Running,
+            finishing: Vec::new(),
         }
     }
 
@@ -180,7 +188,7 @@ impl Poller {
     #[inline(never)]
     fn poll_slowly(&mut self, budget: usize, mut sink: impl Sink) -> usize {
         let mailbox = Arc::clone(&self.common.mailbox);
-        mailbox.clear_reasons();
+        let wants_traffic = mailbox.clear_reasons();
         let _unwinding = ResumeOnPanic(&mailbox);
         // Notices come first, so that a connection is announced ahead of its messages.
         let mut work = self.take_orders() + self.wake_sink(&mut sink);
@@ -194,6 +202,10 @@ impl Poller {
         work += self.flush(&mut sink);
         // A notice may have been about an order that came after the first look.
         work += self.take_orders();
+        self.report_finished();
+        if wants_traffic {
+            self.publish_traffic();
+        }
         if self.is_flushing() {
             mailbox.note_work();
         }

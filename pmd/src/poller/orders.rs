@@ -9,8 +9,6 @@ use super::{Phase, Poller, QueueHandle, Sink};
 
 /// The most QPs that one poll flushes, unless it is draining the whole CQ.
 const QPS_PER_POLL: usize = 8;
-/// Names no QP, as no generation is 0.
-const NO_QP: u64 = 0;
 
 impl Poller {
     /// Makes sure that queues which the control path has made, connected or stopped since the last
@@ -116,7 +114,11 @@ impl Poller {
             let user = stopped
                 .map(|qp| *qp.info())
                 .find(|info| info.srq == Some(srq.handle()));
-            cq.flush_srq(srq, user.map_or(NO_QP, |info| info.handle), &mut handler);
+            cq.flush_srq(
+                srq,
+                user.map_or(QueueHandle::NONE.0, |info| info.handle),
+                &mut handler,
+            );
         }
         while self.retire_next(sink) {
             work += 1;

@@ -141,6 +141,12 @@ impl Sender<'_> {
                     .iter()
                     .all(|packet| packet.0.space() == self.space())
             );
+            self.count_bytes(
+                packets[..count]
+                    .iter()
+                    .map(|packet| packet.len() as u64)
+                    .sum(),
+            );
             post_all(&mut self.qp.sq, packets, count, request);
             self.common.cq.buffers += count;
             (self.last, self.is_signalled) = (Some(self.qp.sq.newest()), false);
@@ -162,6 +168,7 @@ impl Sender<'_> {
             return Err(Refused(packet, Refusal::Foreign));
         }
         self.common.cq.buffers += 1;
+        self.count_bytes(packet.len() as u64);
         let wqe = self.qp.sq.post(request, id, window(&packet), Some(packet));
         self.posted(request, wqe);
         Ok(())
@@ -178,6 +185,7 @@ impl Sender<'_> {
         if self.room() == 0 {
             return Err(Refusal::Full);
         }
+        self.count_bytes(data.len.into());
         let wqe = self.qp.sq.post(request, id, data, None);
         self.posted(request, wqe);
         Ok(())
@@ -227,6 +235,7 @@ impl Sender<'_> {
         if self.room() == 0 {
             return Err(Refusal::Full);
         }
+        self.count_bytes(data.len() as u64);
         let wqe = self.qp.sq.post_inline(request, id, data);
         self.posted(request, wqe);
         Ok(())
@@ -248,6 +257,13 @@ impl Sender<'_> {
             self.is_signalled = request.is_signalled();
         }
         Ok(())
+    }
+
+    /// Adds to the QP's traffic. The calls that post a list leave that to their caller, which has
+    /// summed it already.
+    #[inline(always)]
+    pub(crate) fn count_bytes(&mut self, bytes: u64) {
+        self.qp.traffic.sent_bytes += bytes;
     }
 
     #[inline(always)]

@@ -26,6 +26,8 @@ pub enum Completion {
         id: u64,
         /// What it did.
         operation: Operation,
+        /// The queue pair's [`context`](super::QpOptions::context).
+        context: u64,
     },
     /// A message arrived, or an RDMA write with an immediate did.
     #[non_exhaustive]
@@ -44,6 +46,8 @@ pub enum Completion {
         immediate: Option<u32>,
         /// The sender of a datagram that arrived in a packet.
         source: Option<Source>,
+        /// The queue pair's [`context`](super::QpOptions::context).
+        context: u64,
     },
     /// A work request failed, or was flushed, and the card is done with its memory. Its queue pair
     /// is closing, unless this was the receive of a datagram that was too long.
@@ -60,6 +64,8 @@ pub enum Completion {
         status: Status,
         /// The card's own code for that.
         vendor_status: u8,
+        /// The queue pair's [`context`](super::QpOptions::context).
+        context: u64,
     },
     /// A peer asks a listener for a connection.
     #[non_exhaustive]
@@ -74,6 +80,8 @@ pub enum Completion {
         qp: QueuePair,
         /// After [`connect`](crate::Core::connect), the listener's data, padded with zeros.
         data: Vec<u8>,
+        /// The queue pair's [`context`](super::QpOptions::context).
+        context: u64,
     },
     /// A queue pair could not connect. Close it.
     #[non_exhaustive]
@@ -84,6 +92,8 @@ pub enum Completion {
         error: Error,
         /// If the peer rejected it, the data that it gave, padded with zeros.
         data: Vec<u8>,
+        /// The queue pair's [`context`](super::QpOptions::context).
+        context: u64,
     },
     /// A queue pair is gone, and its packets are back in their pools.
     #[non_exhaustive]
@@ -92,6 +102,8 @@ pub enum Completion {
         qp: QueuePair,
         /// Its first error, unless it was closed without one.
         error: Option<Status>,
+        /// The queue pair's [`context`](super::QpOptions::context).
+        context: u64,
     },
 }
 

@@ -1,30 +1,32 @@
 //! Connecting by address and port, as Linux's rdma_cm does.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bnxt_ibcm::{ConnectionId, ListenerId};
 
 use super::QueuePair;
-use super::agent::Notice;
+use super::agent::{Agent, Notice, Sharing};
 use crate::{Core, Error, ErrorKind, Result};
 
 /// How long the calls that wait sleep between polls.
 const NAP: Duration = Duration::from_micros(200);
 
-/// Names a port on which one core listens.
+/// Names a port on which cores listen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Listener(pub(super) ListenerId);
 
 /// A peer's request for a connection, to [`accept`](Core::accept) or [`reject`](Core::reject).
 ///
-/// One that is left unanswered is rejected after a minute.
+/// Dropping it rejects it. So does a minute without an answer.
 #[derive(Debug)]
 pub struct Incoming {
     pub(super) id: ConnectionId,
     pub(super) listener: Listener,
     pub(super) peer: SocketAddr,
-    pub(super) data: Vec<u8>,
+    /// The control path holds a weak reference, by which it sees the drop.
+    pub(super) data: Arc<[u8]>,
 }
 
 impl Incoming {
@@ -48,15 +50,35 @@ impl Core {
     /// Takes connections to `port` in rdma_cm's TCP port space, from any host. Each comes to this
     /// core as [`Completion::Incoming`](super::Completion::Incoming).
     pub fn listen(&mut self, port: u16) -> Result<Listener> {
-        self.with_agent(|agent, services| agent.listen(services, port))
+        self.listen_on(port, Sharing::Exclusive)
     }
 
-    /// Frees a listener's port. Its connections, and requests that have arrived, carry on.
+    /// As [`listen`](Self::listen), on a port that other cores of this NIC may share by the same
+    /// call. Each request goes to the one of them that has the fewest connections.
+    #[doc(alias = "SO_REUSEPORT")]
+    pub fn listen_shared(&mut self, port: u16) -> Result<Listener> {
+        self.listen_on(port, Sharing::Shared)
+    }
+
+    fn listen_on(&mut self, port: u16, sharing: Sharing) -> Result<Listener> {
+        // Requests need this core's queue of notices, which the first such call makes.
+        self.with_agent(|_, _| Ok(()))?;
+        self.control.with_client(|agents: &mut Agent, services| {
+            agents
+                .listeners
+                .listen(services, self.index(), port, sharing)
+        })?
+    }
+
+    /// Stops listening on this core, and frees the port unless others share it. Its connections, and
+    /// requests that have arrived, carry on.
     pub fn close_listener(&mut self, listener: Listener) -> Result<()> {
-        self.with_agent(|agent, services| {
-            agent.close_listener(services, listener);
-            Ok(())
-        })
+        self.control.check_usable()?;
+        Ok(self.control.with_client(|agents: &mut Agent, services| {
+            agents
+                .listeners
+                .leave(services, self.index(), |other| other == listener);
+        })?)
     }
 
     /// Begins to connect a new reliable `qp` to a listener, which gets up to 56 bytes of `data`.

@@ -1,6 +1,7 @@
 //! The settings of queue pairs, and what peers may do.
 
-use std::ops::BitOr;
+use std::ops::{BitOr, RangeInclusive};
+use std::time::Duration;
 
 use bnxt_driver::{QpKind, RemoteAccess};
 
@@ -9,9 +10,10 @@ use crate::poller::{QpPlan, ReceivePlan};
 use crate::{Error, Result};
 
 /// The path MTUs of RoCE are the powers of two in this range.
-const MTUS: std::ops::RangeInclusive<u16> = 256..=4096;
+const MTUS: RangeInclusive<u16> = 256..=4096;
 const MAX_TIMER_CODE: u8 = 31;
 const MAX_RETRIES: u8 = 7;
+const KEEPALIVES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(24);
 
 /// What a peer may do to memory. Combine rights with `|`.
 ///
@@ -64,6 +66,8 @@ pub struct QpOptions {
     pub(super) retries: u8,
     pub(super) rnr_timer: u8,
     pub(super) rnr_retries: u8,
+    pub(super) keepalive: Option<Duration>,
+    pub(super) context: u64,
 }
 
 impl QpOptions {
@@ -82,6 +86,8 @@ impl QpOptions {
             retries: MAX_RETRIES,
             rnr_timer: 12,
             rnr_retries: MAX_RETRIES,
+            keepalive: None,
+            context: 0,
         }
     }
 
@@ -188,6 +194,25 @@ impl QpOptions {
         }
     }
 
+    /// Closes the connection within `limit` of its peer's death or restart, even if nothing is being
+    /// sent, with [`Status::RETRIES_EXCEEDED`](super::Status::RETRIES_EXCEEDED). The default is never.
+    ///
+    /// The limit is from 0.1 s to a day. It is for [`connect`](crate::Core::connect) and
+    /// [`accept`](crate::Core::accept); the peer's application takes no part, and need not poll.
+    pub fn keepalive(self, limit: Duration) -> Self {
+        Self {
+            keepalive: Some(limit),
+            ..self
+        }
+    }
+
+    /// A value of the application's, such as an index into its table of clients, which every
+    /// completion of the queue pair carries. The default is 0.
+    #[doc(alias = "qp_context", alias = "user_data")]
+    pub fn context(self, context: u64) -> Self {
+        Self { context, ..self }
+    }
+
     /// The completions that its own queues can cause at once.
     pub(super) fn work_requests(&self) -> u32 {
         match self.receives {
@@ -220,6 +245,14 @@ impl QpOptions {
                 );
                 return Err(Error::in_setting(setting, message));
             }
+        }
+        if let Some(limit) = self.keepalive
+            && !(KEEPALIVES.contains(&limit) && self.is_reliable())
+        {
+            let message = format!(
+                "creating a QP: keepalive is {limit:?}. Choose from 0.1 s to a day, on a reliable QP"
+            );
+            return Err(Error::in_setting("keepalive", message));
         }
         Ok(QpPlan {
             kind: match self.qkey {

@@ -28,6 +28,16 @@ pub(super) struct Local {
     pub notices: Arc<ArrayQueue<Notice>>,
     pub traffic: Traffic,
     pub paths: bnxt_fabric::PathsId,
+    /// By the QP's slot.
+    pub contexts: Box<[u64]>,
+}
+
+impl Local {
+    /// It cannot panic, so it costs nothing where the value is not used.
+    #[inline(always)]
+    fn context(&self, qp: QueuePair) -> u64 {
+        self.contexts.get(qp.0.index()).copied().unwrap_or(0)
+    }
 }
 
 /// What the probe has not been told yet.
@@ -130,6 +140,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
     fn sent(&mut self, qp: QueueHandle, id: u64, opcode: Opcode, packet: Option<bnxt_dma::Packet>) {
         let (qp, operation, packet) = (QueuePair(qp), Operation::of(opcode), packet.map(Packet));
         (self.handle)(Completion::Done {
+            context: self.local.context(qp),
             qp,
             id,
             operation,
@@ -160,6 +171,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         self.local.traffic.received_bytes += len as u64;
         let (qp, immediate, packet) = (QueuePair(qp), completion.immediate, packet.map(Packet));
         (self.handle)(Completion::Received {
+            context: self.local.context(qp),
             qp,
             id,
             operation,
@@ -172,6 +184,11 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
 
     fn failed(&mut self, qp: QueueHandle, failed: Failed) {
         (self.handle)(Completion::Failed {
+            context: if qp == QueueHandle::NONE {
+                0
+            } else {
+                self.local.context(QueuePair(qp))
+            },
             qp: QueuePair(qp),
             id: failed.id,
             operation: Operation::of(failed.opcode),
@@ -183,6 +200,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
     fn closed(&mut self, qp: QueueHandle, status: CompletionStatus) {
         let error = (status != CompletionStatus::Success).then_some(Status(status));
         (self.handle)(Completion::Closed {
+            context: self.local.context(QueuePair(qp)),
             qp: QueuePair(qp),
             error,
         });
@@ -197,10 +215,17 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
                     continue;
                 }
                 Notice::Incoming(request) => Completion::Incoming { request },
-                Notice::Connected(qp, data) => Completion::Connected { qp, data },
-                Notice::ConnectFailed(qp, error, data) => {
-                    Completion::ConnectFailed { qp, error, data }
-                }
+                Notice::Connected(qp, data) => Completion::Connected {
+                    context: self.local.context(qp),
+                    qp,
+                    data,
+                },
+                Notice::ConnectFailed(qp, error, data) => Completion::ConnectFailed {
+                    context: self.local.context(qp),
+                    qp,
+                    error,
+                    data,
+                },
             });
         }
         waiting

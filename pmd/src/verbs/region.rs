@@ -5,9 +5,10 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bnxt_diag::{Listing, RegionResource};
 use bnxt_dma::{DmaBuf, DmaSpace, ForeignBuf, Unpinned};
 use bnxt_driver::queues::{self, Sge};
-use bnxt_driver::{MemoryKey, MrSpec};
+use bnxt_driver::{MemoryKey, MrSpec, RemoteAccess};
 use bnxt_fabric::{ControlHandle, Services};
 
 use super::Access;
@@ -32,6 +33,7 @@ pub struct Region {
     /// What work requests call its first byte.
     address: u64,
     control: ControlHandle,
+    _listing: Listing,
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -47,7 +49,14 @@ impl Core {
             .control
             .with_services(|services| allocate(services, len, access))??;
         let memory = Memory::Driver(memory);
-        Ok(Region::new(&self.control, memory, len, key, address))
+        Ok(Region::new(
+            &self.control,
+            memory,
+            len,
+            key,
+            address,
+            access.for_driver(),
+        ))
     }
 }
 
@@ -112,13 +121,21 @@ impl Region {
         size: usize,
         key: MemoryKey,
         address: u64,
+        access: RemoteAccess,
     ) -> Self {
+        let resource = RegionResource {
+            size: size as u64,
+            remote_read: access.read,
+            remote_write: access.write,
+            remote_atomic: access.atomic,
+        };
         Self {
             memory: Some(memory),
             size,
             key,
             address,
             control: control.clone(),
+            _listing: control.hub().inventory.list_region(resource),
             not_sync: PhantomData,
         }
     }
@@ -141,6 +158,7 @@ impl Region {
                 size,
                 key,
                 address,
+                access,
             )),
             Ok(Err(error)) => {
                 let memory = memory.unpin(error.frees_memory());

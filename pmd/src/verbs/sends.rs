@@ -164,6 +164,7 @@ impl Sends<'_> {
             .post_all(&inner, id, segments)
             .map_err(Reason::Refused)?;
         self.local.traffic.sent += slices.len() as u64;
+        self.sender.count_bytes(bytes);
         self.local.traffic.sent_bytes += bytes;
         Ok(())
     }

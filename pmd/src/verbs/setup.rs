@@ -42,7 +42,12 @@ impl Core {
     /// Its queues count against [`NicBuilder::work_requests`](crate::NicBuilder::work_requests).
     pub fn create_qp(&mut self, options: QpOptions) -> Result<QueuePair> {
         self.make_room(options.work_requests())?;
-        self.with_agent(|agent, services| agent.create_qp(services, options))
+        let context = options.context;
+        let qp = self.with_agent(|agent, services| agent.create_qp(services, options))?;
+        if let Some(verbs) = &mut self.verbs {
+            verbs.local.contexts[qp.0.index()] = context;
+        }
+        Ok(qp)
     }
 
     /// What a peer must know to connect to `qp` by hand, or to send it datagrams.
@@ -67,6 +72,21 @@ impl Core {
             agent.close_qp(services, qp);
             Ok(())
         })
+    }
+
+    /// Closes a queue pair once the requests on its send queue have completed, so that the peer has
+    /// them all. It takes no more, and receives meanwhile. [`Closed`](super::Completion::Closed)
+    /// follows, with an error if one of them failed.
+    ///
+    /// A peer that posts no receive can hold it open; [`close_qp`](Self::close_qp) ends the wait.
+    #[doc(alias = "drain", alias = "shutdown", alias = "linger")]
+    pub fn finish_qp(&mut self, qp: QueuePair) -> Result<()> {
+        self.control.check_usable()?;
+        let has_sends = self
+            .verbs
+            .as_mut()
+            .is_some_and(|verbs| verbs.poller.finish(qp.0));
+        if has_sends { Ok(()) } else { self.close_qp(qp) }
     }
 
     /// Makes a receive queue for `depth` buffers that several queue pairs of this core can share.

@@ -5,7 +5,7 @@
 mod packets;
 mod pattern;
 mod sockets;
-mod streams;
+mod verbs;
 mod world;
 
 use std::ops::Range;

@@ -7,7 +7,7 @@ use pmd::{Cidr, ErrorKind};
 
 use crate::pair::{A, B, Pair, on_both_chips, on_both_chips_with, pattern};
 
-const QKEY: u32 = 0x1234;
+pub const QKEY: u32 = 0x1234;
 
 pub fn resolve(pair: &mut Pair, address: std::net::IpAddr) -> pmd::Result<Host> {
     let mut answer = None;

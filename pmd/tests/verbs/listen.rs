@@ -13,9 +13,9 @@ use pmd::{Cidr, Error, ErrorKind, Nic};
 
 use crate::pair::{A, B, Pair, on_both_chips, on_both_chips_with, pattern};
 
-const PORT: u16 = 7174;
+pub const PORT: u16 = 7174;
 
-fn server() -> SocketAddr {
+pub fn server() -> SocketAddr {
     (underlay(B), PORT).into()
 }
 
@@ -32,18 +32,18 @@ fn mad_in(frame: &[u8]) -> Option<Message> {
 }
 
 impl Pair {
-    fn new_qp(&mut self, host: usize) -> QueuePair {
+    pub fn new_qp(&mut self, host: usize) -> QueuePair {
         self.core(host).create_qp(QpOptions::reliable()).unwrap()
     }
 
-    fn ask(&mut self, listener: SocketAddr, data: &[u8]) -> QueuePair {
+    pub fn ask(&mut self, listener: SocketAddr, data: &[u8]) -> QueuePair {
         let qp = self.new_qp(A);
         self.core(A).connect(qp, listener, data).unwrap();
         qp
     }
 
     #[track_caller]
-    fn incoming(&mut self) -> Incoming {
+    pub fn incoming(&mut self) -> Incoming {
         match self.next(B) {
             Completion::Incoming { request, .. } => request,
             other => panic!("expected a request, not {other:?}"),
@@ -51,7 +51,7 @@ impl Pair {
     }
 
     #[track_caller]
-    fn connected(&mut self, host: usize) -> Vec<u8> {
+    pub fn connected(&mut self, host: usize) -> Vec<u8> {
         match self.next(host) {
             Completion::Connected { data, .. } => data,
             other => panic!("expected a connection, not {other:?}"),
@@ -59,7 +59,7 @@ impl Pair {
     }
 
     #[track_caller]
-    fn refused(&mut self, host: usize) -> (Error, Vec<u8>) {
+    pub fn refused(&mut self, host: usize) -> (Error, Vec<u8>) {
         match self.next(host) {
             Completion::ConnectFailed { error, data, .. } => (error, data),
             other => panic!("expected a failure, not {other:?}"),
@@ -67,7 +67,7 @@ impl Pair {
     }
 
     /// Connects A to B's listener at `address`, and checks that messages pass both ways.
-    fn establish(&mut self, address: SocketAddr) -> [QueuePair; 2] {
+    pub fn establish(&mut self, address: SocketAddr) -> [QueuePair; 2] {
         let client = self.ask(address, b"hello");
         let request = self.incoming();
         assert_eq!(request.data(), [&b"hello"[..], &[0; 51]].concat());
@@ -195,17 +195,27 @@ fn the_first_of_each_message_may_be_lost() {
 }
 
 #[test]
-fn a_restarted_client_displaces_its_stale_connection() {
+fn a_restarted_client_displaces_its_stale_connection_at_the_first_call() {
     on_both_chips(|pair| {
         pair.core(B).listen(PORT).unwrap();
         pair.establish(server());
         pair.net.kill(A);
         let builder = pair.net.builder(A).large_buffers(8);
         pair.net.start(A, builder);
-        pair.ask(server(), &[]);
-        assert!(pair.refused(A).0.to_string().contains("try again"));
-        assert_eq!(pair.until_closed(B), (vec![], None));
-        pair.establish(server());
+        pair.ask(server(), b"again");
+        let (closed, request): (Vec<_>, Vec<_>) = (pair.take(B, 2).into_iter())
+            .partition(|completion| matches!(completion, Completion::Closed { .. }));
+        assert!(matches!(
+            closed[..],
+            [Completion::Closed { error: None, .. }]
+        ));
+        let Some(Completion::Incoming { request, .. }) = request.into_iter().next() else {
+            panic!()
+        };
+        assert!(request.data().starts_with(b"again"));
+        let qp = pair.new_qp(B);
+        pair.core(B).accept(request, qp, &[]).unwrap();
+        pair.connected(A);
     });
 }
 

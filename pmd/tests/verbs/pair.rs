@@ -98,6 +98,12 @@ impl Pair {
         self.inboxes[host].drain(..count).collect()
     }
 
+    /// All that `host` reports until everything in flight has landed.
+    pub fn take_all(&mut self, host: usize) -> Vec<Completion> {
+        self.settle();
+        std::mem::take(&mut self.inboxes[host])
+    }
+
     #[track_caller]
     pub fn next(&mut self, host: usize) -> Completion {
         self.take(host, 1).remove(0)

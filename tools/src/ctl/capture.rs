@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bnxt_diag::CapturedPacket;
 use bnxt_diag::control::MAX_SNAP_LEN;
+use bnxt_diag::{CapturedPacket, State};
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use pcap_file::{DataLink, PcapError, TsResolution};
 use serde_json::json;
@@ -24,6 +24,8 @@ const UNUSED_PREFIX: [u8; 20] = [0; _];
 const FILE_SNAP_LEN: u32 = 2 * MAX_SNAP_LEN as u32;
 /// Packets may hold secrets.
 const OWNER_ONLY: u32 = 0o600;
+const NO_LINK: &str = "Nothing to capture: this program has no IPoIB link, and the card moves the data of verbs \
+                       by itself. `pmd-ctl res` and `pmd-ctl trace` show its QPs and completions.";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -71,13 +73,15 @@ pub(super) fn run(common: &Common, args: &Args) -> Result<()> {
         ..PcapHeader::default()
     };
     let mut writer = PcapWriter::with_header(out, header).map_err(pcap_error)?;
-    note(format!(
-        "Capturing to {}; Ctrl-C stops.",
-        args.write.display()
-    ));
+    let status = client.status()?;
+    let mut goes_on = status.mode.is_some() || status.state == State::Starting;
+    note(match goes_on {
+        true => format!("Capturing to {}; Ctrl-C stops.", args.write.display()),
+        false => NO_LINK.to_owned(),
+    });
 
     let limit = args.count.unwrap_or(usize::MAX);
-    let (mut count, mut missed, mut pause, mut goes_on) = (0, 0, Duration::ZERO, true);
+    let (mut count, mut missed, mut pause) = (0, 0, Duration::ZERO);
     while goes_on && count < limit {
         goes_on = interrupt.sleep(pause);
         let batch = client.read_capture()?;

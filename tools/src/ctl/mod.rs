@@ -11,6 +11,7 @@ mod ping;
 mod probe;
 mod rates;
 pub(crate) mod report;
+mod resources;
 mod stats;
 mod status;
 mod top;
@@ -67,6 +68,8 @@ enum Command {
     Peer(changes::PeerCommand),
     /// Have pmd read its configuration file again, and show what changed
     Reload(changes::ReloadArgs),
+    /// List live QPs, listeners and regions, and the traffic with each peer
+    Res,
     /// Send echo requests on the IPoIB link
     Ping(ping::Args),
     /// Show why QPs failed, or choose what is recorded
@@ -102,6 +105,7 @@ pub fn run(Args { common, command }: &Args) -> Result<()> {
         Command::Neigh => status::neighbours(common),
         Command::Peer(command) => changes::peer(common, command),
         Command::Reload(args) => changes::reload(common, args),
+        Command::Res => resources::run(common),
         Command::Ping(args) => ping::run(common, args),
         Command::Dump(command) => dump::run(common, command),
         Command::Trace(args) => trace::run(common, args),

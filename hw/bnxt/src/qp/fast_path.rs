@@ -3,7 +3,7 @@
 //! Each CQE is a private copy, and is checked in full before anything changes. One that fails a
 //! check is left for [`Cq::poll_one`].
 
-use super::{Cq, Handler, Qp, Queues, SendCompletion};
+use super::{Cq, Handler, Qp, QpTraffic, Queues, SendCompletion};
 use crate::Qpn;
 use crate::queues::{Cqe, Head, SendRing, Shape};
 
@@ -132,20 +132,27 @@ impl Cq {
                 budget,
                 handler,
                 #[inline(always)]
-                |tag, length| rq.complete(tag, length),
+                |tag, length| counted(rq.complete(tag, length), &mut qp.traffic, length),
             )
         } else if SHARED
             && let Some(srq) = qp.info.srq
             && let Some(srq) = queues.srq(srq)
         {
-            self.run::<DATAGRAM, SHARED, B>(
+            let (handle, mut traffic) = (first.receive(DATAGRAM).handle, QpTraffic::default());
+            // The SRQ is borrowed from `queues`, so the QP is looked up again after the run.
+            let head = self.run::<DATAGRAM, SHARED, B>(
                 first,
                 qpn,
                 budget,
                 handler,
                 #[inline(always)]
-                |tag, length| srq.complete(tag, length),
-            )
+                |tag, length| counted(srq.complete(tag, length), &mut traffic, length),
+            );
+            if let Some(qp) = queues.qp(handle) {
+                qp.traffic.received += traffic.received;
+                qp.traffic.received_bytes += traffic.received_bytes;
+            }
+            head
         } else {
             slow_path()
         }
@@ -258,6 +265,13 @@ impl Cq {
         }
         true
     }
+}
+
+#[inline(always)]
+fn counted<T>(receive: Option<T>, traffic: &mut QpTraffic, length: u32) -> Option<T> {
+    let receive = receive?;
+    traffic.count_receive(length);
+    Some(receive)
 }
 
 /// Leaves the current CQE for [`Cq::poll_one`].

@@ -37,7 +37,7 @@ mod tests;
 pub use cq::{Counts, Cq, Handler, Queues};
 pub use fast_path::{Pause, rarely};
 pub use outcome::Outcome;
-pub use pair::{Qp, QpConfig, ReceiveConfig};
+pub use pair::{Qp, QpConfig, QpTraffic, ReceiveConfig};
 pub use receive::RecvQueue;
 pub use report::{Cause, Evidence, QpInfo, QpReport};
 pub(crate) use send::SendProgress;

@@ -48,6 +48,26 @@ pub struct QpConfig<'a> {
     pub reserved_lkey: bool,
 }
 
+/// What a QP has carried. Polls count what it receives, and its owner what it sends.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs)]
+// Each message and its bytes lie apart, or the compiler adds to them with vector instructions.
+#[repr(C)]
+pub struct QpTraffic {
+    pub received: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    pub sent: u64,
+}
+
+impl QpTraffic {
+    #[inline(always)]
+    pub(super) fn count_receive(&mut self, length: u32) {
+        self.received += 1;
+        self.received_bytes += u64::from(length);
+    }
+}
+
 /// A queue pair. If it is dropped instead of destroyed, it lasts as long as its device.
 // The fields that every message needs come first.
 #[derive(Debug)]
@@ -57,6 +77,8 @@ pub struct Qp<B> {
     is_datagram: bool,
     /// The receive CQEs that the fast path takes. It follows from `state`.
     pub(super) expected: Shape,
+    /// What it has carried.
+    pub traffic: QpTraffic,
     /// Its send queue.
     pub sq: SendQueue<B>,
     /// Its receive queue, unless it uses an SRQ.
@@ -132,6 +154,7 @@ impl<B> Qp<B> {
             state: QpState::Reset,
             is_datagram: info.kind.is_datagram(),
             expected: Shape::NONE,
+            traffic: QpTraffic::default(),
             sq: SendQueue::new(sq),
             rq: rq.map(RecvQueue::new),
             info,
@@ -208,6 +231,14 @@ impl<B> Qp<B> {
             self.set_state(QpState::Reset);
         } else if !self.state.has_failed() && !transition.state.has_failed() {
             self.set_state(transition.state);
+        }
+    }
+
+    /// Takes a QP that can send to [`QpState::Sqd`], on the host alone: the card goes on with what
+    /// has been posted.
+    pub fn close_send_queue(&mut self) {
+        if self.state == QpState::Rts {
+            self.set_state(QpState::Sqd);
         }
     }
 

@@ -25,6 +25,9 @@ pub enum Cause {
     /// The driver cannot go on using the device.
     #[error("the device was given up")]
     GivenUp,
+    /// Its peer answers no keepalive probe, or no longer has the connection.
+    #[error("the keepalive found the peer dead or restarted")]
+    PeerLost,
     /// The card stopped it, and gave no reason.
     #[error("the card stopped the QP")]
     Unknown,
@@ -44,6 +47,7 @@ impl Cause {
         match self {
             Self::Qp(fault) => WcStatus::of_fault(fault),
             Self::Unknown => WcStatus::GeneralErr,
+            Self::PeerLost => WcStatus::RetryExcErr,
             _ => WcStatus::FatalErr,
         }
     }

@@ -170,6 +170,9 @@ impl Cq {
             blame(queues, handle, cqe, (status, receive.status), None, None);
         }
         let qpn = queues.qp(handle).map_or(Qpn(0), |qp| {
+            if status == WcStatus::Success {
+                qp.traffic.count_receive(receive.length);
+            }
             qp.evidence.flushed += u64::from(status == WcStatus::WrFlushErr);
             qp.qpn()
         });

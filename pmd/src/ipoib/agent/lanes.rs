@@ -124,6 +124,7 @@ impl Agent {
 
     pub(super) fn hear_from_lane(&mut self, services: &mut Services, lane: usize) -> Result<bool> {
         let mut busy = false;
+        self.lanes[lane].poller.ask_for_traffic(services.now);
         while let Some(Ended { qp, status }) = self.lanes[lane].poller.step(&mut services.device) {
             busy = true;
             if self.lanes[lane].is_gone || services.device.failure().is_some() {

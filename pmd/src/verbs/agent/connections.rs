@@ -1,58 +1,59 @@
-//! One core's listeners and connections, between the connection manager and its queue pairs.
+//! One core's connections, between the connection manager and its queue pairs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use bnxt_fabric::{Path, PathState, Services};
 use bnxt_ibcm::mad::REP_PRIVATE_LEN;
 use bnxt_ibcm::{
-    self as cm, CloseReason, ConnectionId, EventKind, LookupStatus, Mtu, Owner, QpSettings,
-    RejectReason, rdma_cm,
+    self as cm, CloseReason, ConnectionId, EventKind, LookupStatus, Mtu, QpSettings, RejectReason,
+    rdma_cm,
 };
 
-use super::{Agent, CoreAgent, Notice, Qp};
+use super::requests::Attempt;
+use super::{CoreAgent, Notice, Qp};
 use crate::verbs::{Incoming, Listener, QueuePair};
 use crate::{Error, ErrorKind, Result};
 
-/// Only a listener's log shows our port, so it need not be unique.
-const SOURCE_PORTS: RangeInclusive<u16> = 49152..=u16::MAX;
-
-enum Stage {
-    /// A request, which the application has yet to answer.
-    Offered(QpSettings),
+pub(super) enum Stage {
+    /// A request that awaits the application, with the data of its [`Incoming`] while that lives.
+    Offered(QpSettings, Weak<[u8]>),
     /// Accepted with this data; the REP waits for the path.
     Accepting(QpSettings, Vec<u8>),
     Accepted,
-    Requested,
+    Requested(Attempt),
+    /// The request was stale, and is made again at this time.
+    Postponed(Attempt, Instant),
     /// The peer accepted with this data; the RTU waits for the path.
     Confirming(QpSettings, Vec<u8>),
 }
 
 /// A connection that is not yet established.
-struct Setup {
-    peer: SocketAddr,
+pub(super) struct Setup {
+    pub peer: SocketAddr,
     /// None until a request is accepted.
-    qp: Option<QueuePair>,
-    stage: Stage,
+    pub qp: Option<QueuePair>,
+    pub stage: Stage,
 }
 
 /// The manager bounds all of these.
 #[derive(Default)]
 pub(super) struct Connections {
-    listeners: BTreeSet<Listener>,
-    setups: BTreeMap<ConnectionId, Setup>,
+    pub setups: BTreeMap<ConnectionId, Setup>,
     established: BTreeMap<ConnectionId, QueuePair>,
 }
 
 impl Connections {
     pub(super) fn owns(&self, event: &EventKind) -> bool {
-        match *event {
-            EventKind::Request { listener, .. } => self.listeners.contains(&Listener(listener)),
-            _ => event.connection().is_some_and(|id| {
-                self.setups.contains_key(&id) || self.established.contains_key(&id)
-            }),
-        }
+        event
+            .connection()
+            .is_some_and(|id| self.setups.contains_key(&id) || self.established.contains_key(&id))
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.setups.len() + self.established.len()
     }
 
     /// Ends a connection, and tells the peer.
@@ -64,13 +65,9 @@ impl Connections {
 
     pub(super) fn close_all(&mut self, services: &mut Services) {
         let Self {
-            listeners,
             setups,
             established,
         } = std::mem::take(self);
-        listeners
-            .into_iter()
-            .for_each(|listener| services.cm.unlisten(listener.0));
         for id in setups.into_keys().chain(established.into_keys()) {
             services.cm.close(id, services.now);
         }
@@ -87,71 +84,6 @@ pub(super) fn refuse(services: &mut Services, event: &EventKind) {
 }
 
 impl CoreAgent {
-    pub(in crate::verbs) fn listen(
-        &mut self,
-        services: &mut Services,
-        port: u16,
-    ) -> Result<Listener> {
-        let step = format!("listening on port {port}");
-        if port == 0 {
-            return Err(Error::invalid(format!(
-                "{step}: choose one from 1 to 65535"
-            )));
-        }
-        let listener =
-            services
-                .cm
-                .listen(Owner::of::<Agent>(), rdma_cm::service_id(port), u64::MAX);
-        let listener = Listener(listener.map_err(|error| refused(&step, &error))?);
-        self.connections.listeners.insert(listener);
-        Ok(listener)
-    }
-
-    pub(in crate::verbs) fn close_listener(&mut self, services: &mut Services, listener: Listener) {
-        if self.connections.listeners.remove(&listener) {
-            services.cm.unlisten(listener.0);
-        }
-    }
-
-    pub(in crate::verbs) fn request(
-        &mut self,
-        services: &mut Services,
-        handle: QueuePair,
-        peer: SocketAddr,
-        data: &[u8],
-    ) -> Result<()> {
-        let step = format!("connecting to {peer}");
-        check_len(&step, data, rdma_cm::MAX_REQUEST_DATA)?;
-        let qp = self.unconnected_qp(handle)?;
-        let source = SocketAddr::new(qp.local.address, services.random.u16(SOURCE_PORTS));
-        let data = rdma_cm::Header {
-            source,
-            destination: peer.ip(),
-        }
-        .encode(data);
-        let (service, now) = (rdma_cm::service_id(peer.port()), services.now);
-        let id = services.cm.connect(
-            Owner::of::<Agent>(),
-            peer.ip(),
-            service,
-            &offer(qp),
-            &data,
-            now,
-        );
-        let id = id.map_err(|error| refused(&step, &error))?;
-        (qp.connectable, qp.connection) = (false, Some(id));
-        self.connections.setups.insert(
-            id,
-            Setup {
-                peer,
-                qp: Some(handle),
-                stage: Stage::Requested,
-            },
-        );
-        self.step(services);
-        Ok(())
-    }
-
     pub(in crate::verbs) fn accept(
         &mut self,
         services: &mut Services,
@@ -201,7 +133,7 @@ impl CoreAgent {
         match self.connections.setups.get(&id) {
             Some(&Setup {
                 peer,
-                stage: Stage::Offered(settings),
+                stage: Stage::Offered(settings, _),
                 ..
             }) => Ok((peer, settings)),
             _ => Err(Error::new(
@@ -234,19 +166,20 @@ impl CoreAgent {
                     return services.cm.close(id, services.now);
                 };
                 let peer = SocketAddr::new(peer, header.source.port());
+                let data = Arc::<[u8]>::from(data);
                 connections.setups.insert(
                     id,
                     Setup {
                         peer,
                         qp: None,
-                        stage: Stage::Offered(qp),
+                        stage: Stage::Offered(qp, Arc::downgrade(&data)),
                     },
                 );
                 let request = Incoming {
                     id,
                     listener: Listener(listener),
                     peer,
-                    data: data.to_vec(),
+                    data,
                 };
                 self.backlog.push_back(Notice::Incoming(request));
             }
@@ -259,9 +192,15 @@ impl CoreAgent {
                     setup.stage = Stage::Confirming(qp, private_data);
                 }
             }
-            EventKind::Established { id, .. } => self.connected(id, Vec::new()),
+            EventKind::Established { id, .. } => self.connected(services, id, Vec::new()),
             EventKind::Closed { id, reason } => match connections.established.get(&id) {
-                Some(&qp) => self.close_qp(services, qp),
+                Some(&qp) => {
+                    if matches!(reason, CloseReason::TimedOut | CloseReason::Forgotten) {
+                        self.deliver_notices();
+                        self.poller.fail_qp(&mut services.device, qp.0);
+                    }
+                    self.close_qp(services, qp);
+                }
                 None => self.on_early_end(services, id, reason),
             },
             EventKind::LookupRequest { .. } | EventKind::LookupDone { .. } => {}
@@ -269,13 +208,30 @@ impl CoreAgent {
     }
 
     fn on_early_end(&mut self, services: &mut Services, id: ConnectionId, reason: CloseReason) {
-        let Some(Setup { peer, qp, stage }) = self.connections.setups.get(&id) else {
+        let Some(Setup { peer, qp, stage }) = self.connections.setups.get_mut(&id) else {
             return;
         };
+        let is_stale = matches!(
+            reason,
+            CloseReason::Stale
+                | CloseReason::Rejected {
+                    reason: RejectReason::STALE_CONNECTION,
+                    ..
+                }
+        );
+        if is_stale
+            && let Stage::Requested(attempt) = stage
+            && let Some(postponed) = attempt.postponed(services.now)
+        {
+            *stage = postponed;
+            return;
+        }
         let (kind, remedy) = match reason {
             // The RTU was lost, and the peer has been and gone. Its messages have arrived.
-            CloseReason::Disconnected { .. } if let (Some(qp), Stage::Accepted) = (*qp, stage) => {
-                self.connected(id, Vec::new());
+            CloseReason::Disconnected { .. }
+                if let (Some(qp), Stage::Accepted) = (*qp, &*stage) =>
+            {
+                self.connected(services, id, Vec::new());
                 return self.close_qp(services, qp);
             }
             CloseReason::TimedOut => (
@@ -289,14 +245,7 @@ impl CoreAgent {
                 ErrorKind::Connection,
                 ". Check the port, and start the listener first",
             ),
-            CloseReason::Stale
-            | CloseReason::Rejected {
-                reason: RejectReason::STALE_CONNECTION,
-                ..
-            } => (
-                ErrorKind::Connection,
-                ". That one is now closed, so try again",
-            ),
+            _ if is_stale => (ErrorKind::Connection, ". Try again later"),
             _ => (ErrorKind::Connection, ""),
         };
         let error = Error::new(kind, format!("connecting to {peer}: {reason}{remedy}"));
@@ -307,19 +256,30 @@ impl CoreAgent {
         self.fail(services, id, error, data);
     }
 
-    /// Takes each connection that waits for its path as far as it can go.
+    /// Takes each connection that waits for its path, its time or its application as far as it can go.
     pub(super) fn advance_connections(&mut self, services: &mut Services) {
-        let setups = self.connections.setups.iter();
-        let waiting =
-            setups.filter(|(_, setup)| !matches!(setup.stage, Stage::Offered(_) | Stage::Accepted));
-        for (id, peer) in waiting
-            .map(|(id, setup)| (*id, setup.peer))
-            .collect::<Vec<_>>()
-        {
-            let outcome = match services.path(peer.ip()) {
-                PathState::Pending => Ok(()),
-                PathState::Ready(path) => self.answer(services, id, path),
-                PathState::Failed(error) => Err(error.into()),
+        for id in self.connections.setups.keys().copied().collect::<Vec<_>>() {
+            let Some(&Setup {
+                peer,
+                qp,
+                ref stage,
+            }) = self.connections.setups.get(&id)
+            else {
+                continue;
+            };
+            let outcome = match (stage, qp) {
+                (Stage::Offered(_, incoming), _) if incoming.strong_count() == 0 => {
+                    self.reject(services, id, &[])
+                }
+                (Stage::Postponed(attempt, due), Some(qp)) if *due <= services.now => {
+                    self.send_request(services, qp, peer, attempt.clone())
+                }
+                (Stage::Offered(..) | Stage::Postponed(..) | Stage::Accepted, _) => Ok(()),
+                _ => match services.path(peer.ip()) {
+                    PathState::Pending => Ok(()),
+                    PathState::Ready(path) => self.answer(services, id, path),
+                    PathState::Failed(error) => Err(error.into()),
+                },
             };
             if let Err(error) = outcome {
                 self.fail(services, id, error, Vec::new());
@@ -348,10 +308,8 @@ impl CoreAgent {
             Stage::Confirming(settings, data) => {
                 let (settings, data) = (*settings, std::mem::take(data));
                 self.grant(services, handle, &settings, path)?;
-                services
-                    .cm
-                    .confirm(id, &[])
-                    .map(|()| self.connected(id, data))
+                let confirmed = services.cm.confirm(id, &[]);
+                confirmed.map(|()| self.connected(services, id, data))
             }
             _ => Ok(()),
         };
@@ -384,18 +342,19 @@ impl CoreAgent {
         Ok(granted)
     }
 
-    fn connected(&mut self, id: ConnectionId, data: Vec<u8>) {
+    fn connected(&mut self, services: &mut Services, id: ConnectionId, data: Vec<u8>) {
         if let Some(Setup { qp: Some(qp), .. }) = self.connections.setups.remove(&id) {
             self.connections.established.insert(id, qp);
-            self.backlog.push_back(Notice::Connected(qp, data));
+            if let Some(limit) = self.qps.get(&qp).and_then(|qp| qp.options.keepalive) {
+                services.cm.keep_alive(id, limit, services.now);
+            }
+            self.report_connected(services, qp, data);
         }
     }
 
     fn fail(&mut self, services: &mut Services, id: ConnectionId, error: Error, data: Vec<u8>) {
         match self.connections.setups.get(&id).and_then(|setup| setup.qp) {
-            Some(qp) => self
-                .backlog
-                .push_back(Notice::ConnectFailed(qp, error, data)),
+            Some(qp) => self.report_failure(services, qp, error, data),
             // Or requests would pile up for a core that does not poll.
             None => self
                 .backlog
@@ -405,7 +364,7 @@ impl CoreAgent {
     }
 }
 
-fn offer(Qp { options, local, .. }: &Qp) -> cm::Endpoint {
+pub(super) fn offer(Qp { options, local, .. }: &Qp) -> cm::Endpoint {
     cm::Endpoint {
         qpn: local.qpn,
         srq: options.shares_receives(),
@@ -418,14 +377,14 @@ fn offer(Qp { options, local, .. }: &Qp) -> cm::Endpoint {
     }
 }
 
-fn check_len(step: &str, data: &[u8], limit: usize) -> Result<()> {
+pub(super) fn check_len(step: &str, data: &[u8], limit: usize) -> Result<()> {
     match data.len() {
         len if len > limit => Err(refused(step, &cm::Error::PrivateDataTooLong { len, limit })),
         _ => Ok(()),
     }
 }
 
-fn refused(step: &str, error: &cm::Error) -> Error {
+pub(super) fn refused(step: &str, error: &cm::Error) -> Error {
     let kind = match error {
         cm::Error::Full { .. } => ErrorKind::Exhausted,
         cm::Error::ServiceInUse(_) | cm::Error::PrivateDataTooLong { .. } => {

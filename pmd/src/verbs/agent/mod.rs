@@ -1,23 +1,28 @@
 //! The control side of verbs: each core's queues, and connections that are being made.
 
 mod connections;
+mod listeners;
+mod requests;
 
 use std::collections::VecDeque;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
+use bnxt_diag::Counter;
 use bnxt_driver::Event;
 use bnxt_driver::queues::{PSN_MASK, QPN_MASK};
 use bnxt_fabric::{Client, Path, PathState, RcSettings, Services, Sleep};
-use bnxt_ibcm::{Mtu, QpSettings};
+use bnxt_ibcm::{EventKind, Mtu, QpSettings};
 use crossbeam_queue::ArrayQueue;
 
 use super::options::check_mtu;
 use super::poll::Local;
-use super::{Endpoint, Incoming, QpOptions, QueuePair, SharedQueue, Verbs};
+use super::{Endpoint, Incoming, Listener, QpOptions, QueuePair, SharedQueue, Verbs};
 use crate::poller::{Poller, PollerControl, PollerSizes};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 use connections::Connections;
+use listeners::Listeners;
+pub(super) use listeners::Sharing;
 
 /// The most shared receive queues of one core.
 const MAX_SHARED_QUEUES: u32 = 64;
@@ -41,6 +46,7 @@ pub(super) enum Notice {
 pub(crate) struct Agent {
     /// By core index, for the cores that have made a queue.
     cores: BTreeMap<usize, CoreAgent>,
+    pub(super) listeners: Listeners,
     sizes: PollerSizes,
     /// How far a core's CQ may grow.
     most_work_requests: u32,
@@ -54,6 +60,7 @@ impl Agent {
             .min(settings.queue_pairs);
         Self {
             cores: BTreeMap::new(),
+            listeners: Listeners::default(),
             sizes: PollerSizes {
                 qps,
                 srqs: MAX_SHARED_QUEUES,
@@ -83,6 +90,7 @@ impl Agent {
                 notices: Arc::clone(&notices),
                 traffic: Default::default(),
                 paths: services.paths_id(),
+                contexts: vec![0; self.sizes.qps as usize].into(),
             },
             path_mtu,
         });
@@ -101,7 +109,8 @@ impl Agent {
 
     /// Stops every queue pair, before the device closes.
     fn shut(&mut self, services: &mut Services) {
-        for core in self.cores.values_mut() {
+        for (&index, core) in &mut self.cores {
+            self.listeners.leave(services, index, |_| true);
             core.connections.close_all(services);
             core.poller.shut(&mut services.device);
         }
@@ -114,6 +123,7 @@ impl Agent {
         services: &mut Services,
         drop_poller: impl FnOnce(),
     ) {
+        self.listeners.leave(services, index, |_| true);
         if let Some(mut core) = self.cores.remove(&index) {
             core.connections.close_all(services);
             core.poller.shut(&mut services.device);
@@ -136,11 +146,19 @@ impl Client for Agent {
     }
 
     fn on_cm_event(&mut self, services: &mut Services, event: bnxt_ibcm::Event) {
-        match self
-            .cores
-            .values_mut()
-            .find(|core| core.connections.owns(&event.kind))
-        {
+        let index = match event.kind {
+            EventKind::Request { listener, .. } => {
+                let load =
+                    |index: &usize| self.cores.get(index).map(|core| core.connections.count());
+                self.listeners.cores_of(Listener(listener)).min_by_key(load)
+            }
+            _ => self
+                .cores
+                .iter()
+                .find(|(_, core)| core.connections.owns(&event.kind))
+                .map(|(&index, _)| index),
+        };
+        match index.and_then(|index| self.cores.get_mut(&index)) {
             Some(core) => core.on_cm_event(services, event.peer, event.kind),
             None => connections::refuse(services, &event.kind),
         }
@@ -167,6 +185,8 @@ struct Qp {
     local: Endpoint,
     /// Whether it is reliable, and nobody has begun to connect it.
     connectable: bool,
+    /// Whether it has been counted as an open connection.
+    has_connected: bool,
     /// Keeps the peer among the known neighbours.
     path: Option<Path>,
     /// Unless it is connected by hand.
@@ -213,6 +233,7 @@ impl CoreAgent {
         );
         let qp = Qp {
             connectable: options.is_reliable(),
+            has_connected: false,
             options,
             local,
             path: None,
@@ -324,7 +345,13 @@ impl CoreAgent {
                 peer.qpn, peer.psn
             )));
         }
-        self.unconnected_qp(qp)?.connectable = false;
+        let unconnected = self.unconnected_qp(qp)?;
+        if unconnected.options.keepalive.is_some() {
+            let message = "connecting a QP by hand: a keepalive needs a connection that both hosts \
+                           manage. Use `connect` and `accept`, or leave it out";
+            return Err(Error::in_setting("keepalive", message.into()));
+        }
+        unconnected.connectable = false;
         self.resolving.push((qp, peer));
         self.step(services);
         Ok(())
@@ -373,6 +400,10 @@ impl CoreAgent {
         let mut any = false;
         while let Some(ended) = self.poller.step(&mut services.device) {
             let qp = self.qps.remove(&QueuePair(ended.qp));
+            let had_connected = qp.as_ref().is_some_and(|qp| qp.has_connected);
+            services
+                .probe
+                .add(Counter::ConnectionsClosed, had_connected.into());
             if let Some(id) = qp.as_ref().and_then(|qp| qp.connection) {
                 self.connections.close(services, id);
             }
@@ -384,6 +415,7 @@ impl CoreAgent {
     }
 
     fn step(&mut self, services: &mut Services) -> bool {
+        self.poller.ask_for_traffic(services.now);
         let ended = self.collect_ended(services);
         self.advance_connections(services);
         for (qp, peer) in std::mem::take(&mut self.resolving) {
@@ -395,12 +427,26 @@ impl CoreAgent {
                 PathState::Ready(path) => self.establish(services, qp, peer, path),
                 PathState::Failed(error) => Err(error.into()),
             };
-            self.backlog.push_back(match outcome {
-                Ok(()) => Notice::Connected(qp, Vec::new()),
-                Err(error) => Notice::ConnectFailed(qp, error, Vec::new()),
-            });
+            match outcome {
+                Ok(()) => self.report_connected(services, qp, Vec::new()),
+                Err(error) => self.report_failure(services, qp, error, Vec::new()),
+            }
         }
         self.deliver_notices() | ended
+    }
+
+    fn report_connected(&mut self, services: &Services, handle: QueuePair, data: Vec<u8>) {
+        if let Some(qp) = self.qps.get_mut(&handle) {
+            qp.has_connected = true;
+            services.probe.add(Counter::ConnectionsOpened, 1);
+        }
+        self.backlog.push_back(Notice::Connected(handle, data));
+    }
+
+    fn report_failure(&mut self, services: &Services, qp: QueuePair, error: Error, data: Vec<u8>) {
+        services.probe.add(Counter::ConnectionsFailed, 1);
+        self.backlog
+            .push_back(Notice::ConnectFailed(qp, error, data));
     }
 
     fn deliver_notices(&mut self) -> bool {
