@@ -31,6 +31,11 @@ impl Chip {
         }
     }
 
+    /// The generation of a function of either kind, by its PCI device id.
+    pub fn of_function(device_id: u16) -> Option<Self> {
+        Self::of_physical_function(device_id).or(Self::of_virtual_function(device_id))
+    }
+
     /// The generation by the `chip_num` of `VER_GET`.
     pub const fn of_chip_number(number: u16) -> Option<Self> {
         match number {

@@ -123,9 +123,13 @@ impl DatagramPort {
         !self.cq.has_work()
     }
 
-    /// Takes note of an event, if it concerns this QP.
+    /// Acts on an event, if it concerns this QP.
     pub fn handle_event(&mut self, event: &Event) {
         self.cause = self.cause.or(self.qp.info().cause_in(event));
+        if *event == Event::DoorbellsLost && !self.has_failed() {
+            self.cq.ring_again();
+            self.qp.ring_again(&mut self.doorbell);
+        }
     }
 
     /// Whether the QP has stopped, or its CQ made no sense. It must then be closed.

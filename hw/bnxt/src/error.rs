@@ -8,8 +8,11 @@ use crate::queues::RingError;
 /// Why a device no longer works. Nothing but closing it and opening it again helps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// Its registers read as all ones.
+    /// Its registers read as all ones: it is resetting, or has been removed.
     #[error("the device no longer answers on the PCI bus")]
+    Unreachable,
+    /// They have done so for longer than any reset takes.
+    #[error("the device no longer answers on the PCI bus, and seems to have been removed")]
     Removed,
     /// Firmware's status word shows an error.
     #[error("firmware has stopped, with status {0:#x}")]
@@ -38,9 +41,12 @@ pub enum Failure {
     /// A CQ or an SRQ that a core depends on failed, and no other could be made.
     #[error("a core's completion queue or shared receive queue failed, and could not be replaced")]
     Irreplaceable,
-    /// The RDMA engine reported an error that belongs to no one queue.
-    #[error("the RDMA engine failed: {0}")]
-    Engine(&'static str),
+    /// The kernel's driver left the physical function, and took this one's context memory along.
+    #[error("the physical function's driver has been unloaded")]
+    PfUnloaded,
+    /// The physical function changed this one's MAC address or VLAN.
+    #[error("the physical function has given this one another MAC address or VLAN")]
+    Reconfigured,
 }
 
 /// A failed operation on a device.
@@ -137,6 +143,9 @@ impl Failure {
     fn remedy(self) -> &'static str {
         match self {
             Self::Removed => "Check with `lspci` and `dmesg` that the card is still there",
+            Self::Unreachable => "Open the device again, which waits in case firmware is resetting",
+            Self::PfUnloaded => "Load bnxt_en and bnxt_re, and create the virtual functions again",
+            Self::Reconfigured => "Open the device again",
             _ => "Open the device again; if this keeps happening, update the card's firmware",
         }
     }

@@ -42,6 +42,8 @@ pub enum Event {
     CqNotified(CqId),
     /// An SRQ has fallen below its limit, which is now 0.
     SrqLimitReached(SrqId),
+    /// The card has dropped doorbells. Each queue's owner must call its `ring_again`.
+    DoorbellsLost,
     /// The device must be closed. This comes once, and is the last event.
     Failed(Failure),
 }

@@ -13,6 +13,7 @@
 
 mod backing_store;
 mod clock;
+mod command_log;
 mod config;
 mod datagram;
 mod device;
@@ -20,7 +21,6 @@ mod error;
 mod ethernet;
 mod event;
 mod firmware;
-mod journal;
 mod objects;
 mod port;
 pub mod qp;
@@ -30,15 +30,15 @@ mod ring;
 pub use bnxt_hsi::regs::Chip;
 pub use bnxt_vfio::EventFd;
 pub use clock::{Clock, SystemClock};
+pub use command_log::CommandLog;
 pub use config::Config;
 pub use datagram::{Datagram, DatagramPort};
 pub use device::{
-    Arm, Arming, CompletionChannel, Device, DoorbellPage, Info, Limits, Probe, QpChange, QpState,
-    QpStatus, Transition, path_mtu,
+    Arm, Arming, CompletionChannel, Device, DoorbellPage, DoorbellReplay, Info, Limits, Probe,
+    QpChange, QpState, QpStatus, Transition, path_mtu,
 };
 pub use error::{Error, Failure};
 pub use event::{CqFault, Event, Link, QpFault};
-pub use journal::Journal;
 pub use objects::*;
 
 /// The logarithm of the size of the pages that firmware is told about, but for a region's.

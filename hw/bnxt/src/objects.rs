@@ -64,6 +64,8 @@ pub struct Route {
     pub flow_label: u32,
     /// Replaces the one that [`Config::dscp`](crate::Config::dscp) gives.
     pub traffic_class: Option<u8>,
+    /// Replaces [`Config::priority`](crate::Config::priority) in the tags of a connected QP.
+    pub priority: Option<u8>,
 }
 
 impl Route {
@@ -78,6 +80,7 @@ impl Route {
             hop_limit: Self::DEFAULT_HOP_LIMIT,
             flow_label: 0,
             traffic_class: None,
+            priority: None,
         }
     }
 }

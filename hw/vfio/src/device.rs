@@ -30,6 +30,7 @@ const RESET_RETRY_PAUSE: Duration = Duration::from_millis(20);
 pub struct VfioFunction {
     name: String,
     ids: PciIds,
+    routes_atomics: bool,
     device: Arc<File>,
     config_offset: u64,
     has_msix: bool,
@@ -54,6 +55,7 @@ impl VfioFunction {
         let mut opened = Self {
             name,
             ids: function.ids,
+            routes_atomics: host.check_atomics(&function).is_ok(),
             device: Arc::new(device),
             config_offset: config.offset,
             has_msix: false,
@@ -176,6 +178,10 @@ impl PciFunction for VfioFunction {
             u32::MAX => Err(self.refused(step, "the card no longer answers")),
             _ => Ok(()),
         }
+    }
+
+    fn routes_atomics(&self) -> bool {
+        self.routes_atomics
     }
 
     fn dma(&self) -> DmaSpace {

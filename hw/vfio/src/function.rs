@@ -50,6 +50,10 @@ pub trait PciFunction: Send {
     /// Resets the function, and returns when it can be used again. DMA mappings stay.
     fn reset(&mut self) -> io::Result<()>;
 
+    /// Whether PCIe atomics from it would reach memory. For a virtual function, that includes its
+    /// physical function having them turned on.
+    fn routes_atomics(&self) -> bool;
+
     /// The memory that the function can reach. Every call gives the same space.
     fn dma(&self) -> DmaSpace;
 }

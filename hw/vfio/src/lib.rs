@@ -9,6 +9,7 @@ mod bar;
 mod container;
 mod device;
 mod event_fd;
+pub mod express;
 mod function;
 pub mod host;
 #[allow(unsafe_code)]

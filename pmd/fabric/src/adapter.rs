@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bnxt_diag::Hub;
-use bnxt_driver::Device;
+use bnxt_driver::{Config, Device};
 use bnxt_vfio::host::Host;
 
 use crate::event::Events;
@@ -17,6 +17,8 @@ const DRIVER_MEMORY: usize = 24 << 20;
 /// on from one [`Session`] to the next.
 pub struct Adapter {
     settings: Settings,
+    /// For a virtual function that has been given no address. Peers keep it through a reopen.
+    proposed_mac: [u8; 6],
     backend: Backend,
     hub: Arc<Hub>,
     events: Events,
@@ -37,7 +39,12 @@ impl Adapter {
             status.simulated = settings.device.is_simulated();
             status.ip = settings.ip.to_string();
         });
+        let random = settings.seed.map_or_else(
+            || fastrand::u64(..),
+            |seed| fastrand::Rng::with_seed(!seed).u64(..),
+        );
         Ok(Self {
+            proposed_mac: Config::local_mac(random),
             _observers: Observers::start(&settings, &hub)?,
             backend: Backend::new(&settings.device, settings.clock.clone())?,
             settings,
@@ -57,8 +64,20 @@ impl Adapter {
             "rings, context memory and packet buffers",
         )?;
         let mtu = settings.mtu.or(backend.wire_mtu()).unwrap_or(DEFAULT_MTU);
-        let device = Device::open(function, settings.driver(mtu), Box::new(backend.clone()))?;
-        let services = Services::open(device, settings, backend, &self.hub, &self.events)?;
+        let config = Config {
+            proposed_mac: self.proposed_mac,
+            ..settings.driver(mtu)
+        };
+        let device = Device::open(function, config, Box::new(backend.clone()))?;
+        // The card itself tags the frames of a VLAN that the physical function imposes.
+        let vlan = settings
+            .vlan
+            .filter(|_| device.info().imposed_vlan.is_none());
+        let effective = Settings {
+            vlan,
+            ..settings.clone()
+        };
+        let services = Services::open(device, &effective, backend, &self.hub, &self.events)?;
         // A reopened device must not repeat its connection ids.
         settings.seed = settings
             .seed

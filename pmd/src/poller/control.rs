@@ -162,6 +162,10 @@ impl PollerControl {
             Event::SrqFailed(srq) if self.srqs.iter().any(|(_, entry)| entry.id == Some(srq)) => {
                 self.replace_queues(device, Cause::Srq(srq));
             }
+            Event::DoorbellsLost => {
+                self.mailbox.replay.force_push(device.doorbell_replay());
+                self.wake();
+            }
             Event::Failed(failure) => self.shut_for(device, Some(Cause::Device(failure))),
             _ => {}
         }

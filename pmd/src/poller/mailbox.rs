@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use bnxt_diag::Meter;
 use bnxt_driver::qp::{Cause, Cq, Vacant};
-use bnxt_driver::{EventFd, Transition};
+use bnxt_driver::{DoorbellReplay, EventFd, Transition};
 use crossbeam_queue::ArrayQueue;
 
 use super::{PollerSizes, Qp, QueueHandle, Srq};
@@ -78,6 +78,8 @@ pub(super) struct Mailbox {
     reports: ArrayQueue<Report>,
     /// By slot.
     meters: Box<[Arc<Meter>]>,
+    /// Present while the core has yet to ring its queues again.
+    pub(super) replay: ArrayQueue<DoorbellReplay>,
 }
 
 impl Mailbox {
@@ -89,6 +91,7 @@ impl Mailbox {
             orders: ArrayQueue::new(capacity),
             reports: ArrayQueue::new(capacity),
             meters: (0..sizes.qps).map(|_| Arc::default()).collect(),
+            replay: ArrayQueue::new(1),
         }
     }
 

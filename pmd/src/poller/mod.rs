@@ -200,6 +200,7 @@ impl Poller {
         // And again, as one that was sent before its QP was stopped must come before the QP's end.
         work += self.common.cq.polled() + self.wake_sink(&mut sink);
         work += self.flush(&mut sink);
+        self.replay_doorbells();
         // A notice may have been about an order that came after the first look.
         work += self.take_orders();
         self.report_finished();

@@ -67,6 +67,25 @@ impl Poller {
         taken
     }
 
+    /// Rings every queue again, if the card has lost doorbells.
+    pub(super) fn replay_doorbells(&mut self) {
+        let Some(_replay) = self.common.mailbox.replay.pop() else {
+            return;
+        };
+        // Queues that failed are about to be replaced, or the whole device to be closed.
+        if self.phase != Phase::Running || self.replacement.is_some() {
+            return;
+        }
+        self.common.cq.ring_again();
+        let doorbell = &mut self.common.doorbell;
+        for srq in self.queues.srqs.iter_mut() {
+            srq.ring_again(doorbell);
+        }
+        for qp in self.queues.qps.iter_mut() {
+            qp.ring_again(doorbell);
+        }
+    }
+
     fn begin_flush(&mut self, handle: QueueHandle, cause: Option<Cause>, is_runaway: bool) {
         let Some(qp) = self.queues.qps.get(handle.0) else {
             return;

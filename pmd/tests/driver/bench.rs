@@ -16,6 +16,7 @@ use bnxt_driver::{
 use bnxt_hsi::wqe::flags::SIGNAL;
 use bnxt_sim::{Card, LoggedCommand};
 
+const FIRST_MAC: &str = "mac=02:00:00:00:00:01";
 const BUSY_TICK: Duration = Duration::from_micros(10);
 const IDLE_TICK: Duration = Duration::from_millis(2);
 /// In virtual time.
@@ -53,18 +54,27 @@ impl Clock for Time {
 }
 
 pub fn on_both_chips(test: impl Fn(&mut Bench)) {
+    on_both_chips_with(FIRST_MAC, test);
+}
+
+/// The first card has these `sim:` options.
+pub fn on_both_chips_with(options: &str, test: impl Fn(&mut Bench)) {
     for chip in [Chip::P5, Chip::P7] {
         eprintln!("on {chip:?}");
-        test(&mut Bench::new(chip));
+        test(&mut Bench::with(chip, options));
     }
 }
 
 impl Bench {
     pub fn new(chip: Chip) -> Self {
+        Self::with(chip, FIRST_MAC)
+    }
+
+    fn with(chip: Chip, options: &str) -> Self {
         static WIRES: AtomicU32 = AtomicU32::new(0);
         let wire = WIRES.fetch_add(1, Ordering::Relaxed);
-        let cards = [1, 2].map(|host| {
-            let options = format!("chip={chip:?},wire=driver-{wire},mac=02:00:00:00:00:0{host}");
+        let cards = [options, "mac=02:00:00:00:00:02"].map(|options| {
+            let options = format!("chip={chip:?},wire=driver-{wire},{options}");
             Card::new(&options.parse().unwrap()).unwrap()
         });
         let time = Time {

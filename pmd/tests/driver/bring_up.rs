@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use bnxt_driver::queues::WqeMode;
-use bnxt_driver::{Chip, Config, Probe};
+use bnxt_driver::queues::{Operation, Remote, Sge, WqeMode};
+use bnxt_driver::{Chip, Config, MrSpec, Probe};
+use bnxt_hsi::cqe::STATUS_OK;
 use bnxt_hsi::layout::Value;
 use bnxt_sim::Fault;
 
-use crate::bench::{ALL_ACCESS, Endpoint, on_both_chips};
+use crate::bench::{ALL_ACCESS, Endpoint, on_both_chips, on_both_chips_with};
 
 #[test]
 fn features_follow_the_chip_and_its_capabilities() {
@@ -155,5 +156,78 @@ fn a_probe_shows_where_bring_up_stopped() {
         ] {
             assert!(report.contains(part), "{report}");
         }
+    });
+}
+
+#[test]
+fn a_probe_loops_the_phy_only_if_it_must_and_undoes_that() {
+    for (option, expected) in [("", &[][..]), ("loopback=phy", &[1, 0])] {
+        on_both_chips_with(option, |bench| {
+            let probe = Probe::run(bench.cards[0].function(), Config::default(), bench.clock());
+            assert!(probe.error.is_none(), "{probe}");
+            let mut settings = bench.commands("PORT_PHY_CFG");
+            settings.retain(|command| command.number("enables") == Some(0x40));
+            let modes = settings.iter().filter_map(|command| command.number("lpbk"));
+            assert_eq!(Vec::from_iter(modes), expected);
+        });
+    }
+}
+
+#[test]
+fn queues_are_chosen_by_their_types_where_firmware_gives_those() {
+    const NIC: u8 = 4;
+    const ROCE: u8 = 2;
+    for pfc in [false, true] {
+        on_both_chips_with("queues=typed", |bench| {
+            let config = Config {
+                priority: Some(3),
+                pfc,
+                ..Config::default()
+            };
+            bench.open_with(0, config);
+            let queues = vec![NIC, NIC, NIC, ROCE, NIC, NIC, NIC, NIC];
+            let expected = ("cos_queue_ids".to_owned(), Value::Bytes(queues));
+            let fields = &bench.commands("QUEUE_PRI2COS_CFG")[0].fields;
+            assert!(fields.contains(&expected), "{fields:?}");
+        });
+    }
+}
+
+#[test]
+fn pcie_atomics_are_turned_on_where_they_reach_memory() {
+    for (option, work) in [("", true), ("atomics=off", false), ("function=vf", true)] {
+        on_both_chips_with(option, |bench| {
+            let mut hosts = bench.hosts();
+            let [_, mut requester] = Endpoint::pair(&mut hosts, ALL_ACCESS, 4, 16);
+            let [responder, peer] = &mut hosts;
+            assert_eq!(responder.device.info().atomics, work, "{option}");
+            let [counter, old] =
+                [&responder, &peer].map(|host| host.device.dma().alloc(8, "a test").unwrap());
+            let spec = MrSpec {
+                pd: responder.pd,
+                iova: counter.iova(),
+                len: 8,
+                address: 0,
+                access: ALL_ACCESS,
+            };
+            let key = responder.device.register_mr(&spec).unwrap().0;
+            let target = Remote { address: 0, key };
+            let add = Operation::FetchAdd { target, add: 5 };
+            let status = requester.perform(bench, add, Sge::at(old.iova(), 8));
+            let outcome = (status == STATUS_OK, counter.load_u64(0));
+            assert_eq!(outcome, (work, if work { 5 } else { 0 }), "{option}");
+        });
+    }
+}
+
+#[test]
+fn the_irrq_is_aligned_to_its_size_as_under_linux() {
+    on_both_chips(|bench| {
+        let [mut host, _] = bench.hosts();
+        for _ in 0..4 {
+            Endpoint::new(&mut host, ALL_ACCESS, 4, 16);
+        }
+        let addresses = bench.values("CREATE_QP", "irrq_addr");
+        assert_eq!(Vec::from_iter(addresses.iter().map(|at| at % 8192)), [0; 4]);
     });
 }

@@ -10,6 +10,7 @@ use bnxt_sim::{CqeDamage, Fault, RdmaFault, Which};
 use crate::bench::{ALL_ACCESS, Bench, Endpoint, Host, on_both_chips};
 
 const AT_ONCE: Duration = Duration::from_millis(50);
+const LONGEST_RESET: Duration = Duration::from_secs(15);
 const GROUP: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
 
 /// Small, since these tests open devices by the hundred.
@@ -23,7 +24,7 @@ fn small() -> Config {
     }
 }
 
-/// What every owner of a dead device does. None of it may wait or fail.
+/// What every owner of a dead device does. None of it may fail, and only closing may wait.
 fn retire(bench: &mut Bench, mut host: Host, end: Endpoint) {
     let start = bench.now();
     assert!(!host.device.send_frame(&[0xff; 60]));
@@ -32,8 +33,9 @@ fn retire(bench: &mut Bench, mut host: Host, end: Endpoint) {
     host.device.destroy_qp(end.qpn).unwrap();
     host.device.destroy_cq(end.cq).unwrap();
     assert_eq!(host.device.poll_event(), None);
-    host.device.close().unwrap();
     assert!(bench.now() - start < AT_ONCE);
+    host.device.close().unwrap();
+    assert!(bench.now() - start < LONGEST_RESET);
 }
 
 fn host_with_qp(bench: &mut Bench) -> (Host, Endpoint) {
@@ -100,7 +102,7 @@ fn a_roce_command_that_times_out_cuts_the_card_off_from_memory() {
         let (mut host, end) = host_with_qp(bench);
         bench.cards[0].inject(Fault::LateAnswer(
             "CREATE_QP".into(),
-            Duration::from_secs(9),
+            Duration::from_secs(41),
         ));
         let error = host.device.create_qp(&end.spec).unwrap_err();
         assert!(
@@ -132,7 +134,7 @@ fn closing_waits_for_a_hung_firmware_only_once() {
             bench.cards[0].inject(Fault::HangOn(command.into()));
             let start = bench.now();
             host.device.close().unwrap();
-            assert!(bench.now() - start < Duration::from_secs(9));
+            assert!(bench.now() - start < Duration::from_secs(41));
         }
     });
 }
@@ -200,23 +202,21 @@ fn removal_ends_every_wait_and_the_device_closes() {
                 assert!(matches!(
                     host.device.counters(),
                     Err(Error::Failed {
-                        failure: Failure::Removed,
+                        failure: Failure::Unreachable,
                         ..
                     })
                 ));
             }
             assert_eq!(
                 bench.next_event(&mut host.device),
-                Event::Failed(Failure::Removed)
+                Event::Failed(Failure::Unreachable)
             );
+            assert!(bench.now() - start < Duration::from_millis(200));
             retire(bench, host, end);
 
             let error = bench.try_open(0, small()).unwrap_err().to_string();
-            assert!(
-                error.contains("no longer answers on the PCI bus"),
-                "{error}"
-            );
-            assert!(bench.now() - start < Duration::from_millis(200));
+            assert!(error.contains("seems to have been removed"), "{error}");
+            assert!(bench.now() - start < LONGEST_RESET);
         });
     }
 }

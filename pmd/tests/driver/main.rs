@@ -10,3 +10,5 @@ mod limits;
 mod memory;
 mod notification;
 mod objects;
+mod recovery;
+mod vf;

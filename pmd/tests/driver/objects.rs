@@ -295,7 +295,7 @@ fn commands_outlast_the_cookie_and_the_producer() {
         host.device.destroy_ah(ah).unwrap();
     }
     assert!(bench.cards[0].counters().commands > 2 * CMDQ_SLOTS as u64);
-    assert!(host.device.journal().to_string().lines().count() < 1100);
+    assert!(host.device.command_log().to_string().lines().count() < 1100);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod allocation;
 #[path = "../allocator/mod.rs"]
 mod allocator;
+mod card;
 mod changes;
 mod failures;
 mod floods;

@@ -1,5 +1,7 @@
 //! What the frames hold.
 
+use std::collections::BTreeSet;
+
 use bnxt_ibcm::mad::Message;
 use bnxt_ipoib::resolution;
 use bnxt_sim::wire::Verdict;
@@ -81,23 +83,36 @@ fn a_req_has_linuxs_service_id_and_private_data() {
 }
 
 #[test]
-fn vlan_and_dscp_mark_every_frame() {
-    for (chip, mode) in chips_and_modes() {
-        let mut net = Net::new(chip);
-        for host in 0..2 {
-            let builder = with_link(net.builder(host), link(host, mode).peer(underlay(0)));
-            net.start(host, builder.vlan(100).dscp(26));
-        }
-        let spy = Spy::on(&net[1].card);
-        carries(&mut net, 1, (0, v4(0)), 10, 3000);
-        for frame in spy.frames() {
-            assert_eq!(
-                (
-                    frame.flow.vlan.map(|tag| tag & 0xfff),
-                    frame.flow.traffic_class >> 2
-                ),
-                (Some(100), 26)
-            );
+fn rc_ud_and_qp1_frames_have_the_dscp_priority_and_vlan_asked_for() {
+    const RC_OPCODES: Range<u8> = 0..0x20;
+    for chip in CHIPS {
+        for (vlan, priority) in [(Some(100), None), (Some(100), Some(3)), (None, Some(5))] {
+            let mut net = Net::new(chip);
+            for host in 0..2 {
+                let link = link(host, Mode::Connected).peer(underlay(0));
+                let mut builder = with_link(net.builder(host), link).dscp(26);
+                builder = vlan.into_iter().fold(builder, NicBuilder::vlan);
+                builder = priority.into_iter().fold(builder, NicBuilder::priority);
+                net.start(host, builder);
+            }
+            let spies = [0, 1].map(|host| Spy::on(&net[host].card));
+            carries(&mut net, 1, (0, v4(0)), 10, 3000);
+            net.run_for(MOMENT);
+            let tag = u16::from(priority.unwrap_or(0)) << 13 | vlan.unwrap_or(0);
+            for spy in spies {
+                let mut kinds = BTreeSet::new();
+                for frame in spy.frames() {
+                    let kind = match frame.header.dest_qpn {
+                        _ if RC_OPCODES.contains(&frame.header.opcode.0) => "RC",
+                        bnxt_ibcm::GSI_QPN => "QP1",
+                        _ => "UD",
+                    };
+                    let marks = (frame.flow.vlan, frame.flow.traffic_class >> 2);
+                    assert_eq!(marks, (Some(tag), 26), "{kind} on {chip}");
+                    kinds.insert(kind);
+                }
+                assert_eq!(Vec::from_iter(kinds), ["QP1", "RC", "UD"]);
+            }
         }
     }
 }

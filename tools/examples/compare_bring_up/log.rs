@@ -7,12 +7,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// Commands that stand for several, and the field and bits that tell which.
-const VARIANTS: [(&str, &str, u64); 11] = [
+const VARIANTS: [(&str, &str, u64); 12] = [
     ("CREATE_QP", "kind", u64::MAX),
     ("FUNC_BACKING_STORE_CFG_V2", "kind", u64::MAX),
     ("FUNC_BACKING_STORE_QCAPS_V2", "kind", u64::MAX),
     ("FUNC_CFG", "enables", u64::MAX),
     ("FUNC_DRV_IF_CHANGE", "flags", u64::MAX),
+    ("FUNC_VF_CFG", "enables", u64::MAX),
     ("MODIFY_QP", "network_state", 0xf),
     ("MODIFY_ROCE_CC", "enable_cc", u64::MAX),
     ("PORT_PHY_CFG", "flags", u64::MAX),

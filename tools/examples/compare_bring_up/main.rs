@@ -1,8 +1,8 @@
 //! Compares our driver's firmware commands with those that Linux sent to a software NIC.
 //!
-//! Usage: `compare_bring_up CHIP LINUX_LOG docs/bring-up.md`, where `pmd-sim` wrote the log. The
-//! lab's suite `linux` runs it. Each difference must have a row in that page's table, and each row
-//! must still describe a difference.
+//! Usage: `compare_bring_up CHIP pf|vf LINUX_LOG docs/bring-up.md`, where `pmd-sim` wrote the log.
+//! The lab's suites `linux` and `vf` run it. Each difference must have a row in that page's table,
+//! and each row must still describe a difference.
 
 mod difference;
 mod log;
@@ -27,16 +27,16 @@ fn main() -> ExitCode {
 
 fn compare() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [chip, path, manual] = &arguments[..] else {
-        bail!("usage: compare_bring_up p5|p7 LINUX_LOG docs/bring-up.md")
+    let [chip, function, path, manual] = &arguments[..] else {
+        bail!("usage: compare_bring_up p5|p7 pf|vf LINUX_LOG docs/bring-up.md")
     };
     let text = std::fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
     let linux = log::parse(&text).with_context(|| format!("parsing {path}"))?;
     let manual = std::fs::read_to_string(manual).with_context(|| format!("reading {manual}"))?;
-    let ours = scenario::run(chip)?;
+    let ours = scenario::run(chip, function)?;
 
     let differences = difference::find(&ours, &linux);
-    let problems = table::check(&table::parse(&manual)?, chip, &differences);
+    let problems = table::check(&table::parse(&manual)?, chip, function, &differences);
     ensure!(
         problems.is_empty(),
         "docs/bring-up.md does not hold:\n{}",

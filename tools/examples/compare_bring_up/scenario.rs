@@ -56,9 +56,9 @@ impl Clock for Stepper {
     }
 }
 
-pub fn run(chip: &str) -> Result<Phases> {
+pub fn run(chip: &str, function: &str) -> Result<Phases> {
     let mac = MAC.map(|byte| format!("{byte:02x}")).join(":");
-    let card = Card::new(&format!("chip={chip},mac={mac}").parse()?)?;
+    let card = Card::new(&format!("chip={chip},function={function},mac={mac}").parse()?)?;
     let open = |config| {
         Device::open(
             card.function(),
@@ -75,22 +75,25 @@ pub fn run(chip: &str) -> Result<Phases> {
     device.close()?;
     let stop = commands()?;
 
-    open(Config {
-        priority: Some(3),
-        dscp: Some(26),
-        pfc: true,
-        ..Config::default()
-    })?
-    .close()?;
-    work.extend(commands()?);
+    // The rest is a PF's alone, or the same on both.
+    if function == "pf" {
+        open(Config {
+            priority: Some(3),
+            dscp: Some(26),
+            pfc: true,
+            ..Config::default()
+        })?
+        .close()?;
+        work.extend(commands()?);
+        for mtu in MTUS {
+            work.extend(run_library(chip, mtu)?);
+        }
+    }
     ensure!(
         card.violations().is_empty(),
         "our driver broke rules: {:#?}",
         card.violations()
     );
-    for mtu in MTUS {
-        work.extend(run_library(chip, mtu)?);
-    }
     Ok(Phases { start, work, stop })
 }
 

@@ -4,17 +4,19 @@ use anyhow::{Result, bail, ensure};
 
 use crate::difference::Difference;
 
-pub const HEADING: &str = "| Commands | Fields | Ours | Chip | Why |";
+pub const HEADING: &str = "| Commands | Fields | Ours | Only | Why |";
 /// As a row's value: whatever it is, for a size or count that is ours to choose.
 const ANY_VALUE: &str = "own";
+
+const CONDITIONS: [&str; 4] = ["P5", "P7", "PF", "VF"];
 
 pub struct Row<'a> {
     commands: Vec<&'a str>,
     /// One empty name, for a row about whole commands.
     fields: Vec<&'a str>,
     values: Vec<&'a str>,
-    /// Empty for both.
-    chip: &'a str,
+    /// What a comparison must be for the row to apply: any of [`CONDITIONS`].
+    only: Vec<&'a str>,
 }
 
 pub fn parse(manual: &str) -> Result<Vec<Row<'_>>> {
@@ -27,24 +29,21 @@ pub fn parse(manual: &str) -> Result<Vec<Row<'_>>> {
 
 fn row(line: &str) -> Result<Row<'_>> {
     let cells: Vec<_> = line.split('|').map(str::trim).collect();
-    let [
-        "",
-        commands,
-        fields,
-        values,
-        chip @ ("" | "P5" | "P7"),
-        why,
-        "",
-    ] = cells[..]
-    else {
+    let ["", commands, fields, values, only, why, ""] = cells[..] else {
         bail!("a malformed row: {line}")
     };
     ensure!(!why.is_empty(), "a row without a reason: {line}");
+    let mut only = list(only);
+    only.retain(|condition| !condition.is_empty());
+    ensure!(
+        only.iter().all(|condition| CONDITIONS.contains(condition)),
+        "an unknown condition: {line}"
+    );
     Ok(Row {
         commands: list(commands),
         fields: list(fields),
         values: list(values),
-        chip,
+        only,
     })
 }
 
@@ -75,10 +74,15 @@ impl Row<'_> {
 }
 
 /// A line for each difference that no row explains, and for each name in a row that explains none.
-pub fn check(rows: &[Row], chip: &str, differences: &[Difference]) -> Vec<String> {
+pub fn check(rows: &[Row], chip: &str, function: &str, differences: &[Difference]) -> Vec<String> {
+    let holds = |condition: &&str| {
+        [chip, function]
+            .iter()
+            .any(|fact| fact.eq_ignore_ascii_case(condition))
+    };
     let rows: Vec<_> = rows
         .iter()
-        .filter(|row| row.chip.is_empty() || row.chip.eq_ignore_ascii_case(chip))
+        .filter(|row| row.only.iter().all(holds))
         .collect();
     let unlisted = differences
         .iter()
@@ -86,7 +90,11 @@ pub fn check(rows: &[Row], chip: &str, differences: &[Difference]) -> Vec<String
     let mut problems: Vec<_> = unlisted
         .map(|difference| format!("unlisted: {difference}"))
         .collect();
-    for row in rows {
+    // A VF does less, so the common rows are kept from going stale by the PF's comparison.
+    for row in rows
+        .into_iter()
+        .filter(|row| function == "pf" || row.only.contains(&"VF"))
+    {
         let explained: Vec<_> = differences
             .iter()
             .filter(|difference| row.explains(difference))

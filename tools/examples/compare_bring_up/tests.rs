@@ -24,6 +24,7 @@ fn problems(ours: &[(&str, u64)], rows: &str) -> Vec<String> {
     table::check(
         &table::parse(&manual).unwrap(),
         "p5",
+        "pf",
         &difference::find(&ours, &linux),
     )
 }
@@ -58,6 +59,13 @@ fn a_row_holds_only_for_its_value_and_chip_and_while_it_is_needed() {
     assert!(
         problems(&OTHER_VALUE, "| `VNIC_ALLOC` | `mru` | `2` | P7 | Why |")[0]
             .starts_with("unlisted")
+    );
+    assert!(
+        problems(
+            &OTHER_VALUE,
+            "| `VNIC_ALLOC` | `mru` | `2` | P5, VF | Why |"
+        )[0]
+        .starts_with("unlisted")
     );
     assert!(problems(&SAME, "| `VNIC_ALLOC` | `mru` | `2` | | Why |")[0].starts_with("stale"));
 }

@@ -47,6 +47,9 @@ struct Device {
     former_interface: Option<String>,
     iommu_group: Option<u32>,
     numa_node: Option<u32>,
+    physical_function: Option<String>,
+    vf_number: Option<usize>,
+    virtual_functions: Vec<String>,
 }
 
 impl Device {
@@ -57,6 +60,13 @@ impl Device {
             model: function.model(),
             supported: function.chip().is_some(),
             former_interface: host.former_interface(&function),
+            physical_function: function.physical_function.map(|pf| pf.to_string()),
+            vf_number: host.vf_number(&function),
+            virtual_functions: function
+                .virtual_functions
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
             driver: function.driver,
             interfaces: function.interfaces,
             iommu_group: function.iommu_group,
@@ -72,6 +82,10 @@ impl Device {
     }
 
     fn row(&self) -> Vec<String> {
+        let model = match (self.vf_number, &self.physical_function) {
+            (Some(number), Some(pf)) => format!("  VF {number} of {pf}"),
+            _ => self.model.clone(),
+        };
         row![
             self.address,
             self.id,
@@ -80,7 +94,7 @@ impl Device {
             or_dash(self.interface()),
             or_dash(self.iommu_group),
             or_dash(self.numa_node),
-            self.model,
+            model,
         ]
     }
 }
@@ -98,6 +112,14 @@ pub(super) fn list(common: &Common, args: &ListArgs) -> Result<()> {
     if common.json {
         return print_json(&json!({ "devices": devices }));
     }
+    print(listing(&devices))?;
+    if args.device.is_none() && !devices.iter().any(|device| device.supported) {
+        note("No supported card was found. Without one, use the software NIC with `-d sim`.");
+    }
+    Ok(())
+}
+
+fn listing(devices: &[Device]) -> String {
     let mut rows = vec![row![
         "ADDRESS",
         "ID",
@@ -109,11 +131,7 @@ pub(super) fn list(common: &Common, args: &ListArgs) -> Result<()> {
         "MODEL"
     ]];
     rows.extend(devices.iter().map(Device::row));
-    print(table("<<<<<>>", &rows))?;
-    if args.device.is_none() && !devices.iter().any(|device| device.supported) {
-        note("No supported card was found. Without one, use the software NIC with `-d sim`.");
-    }
-    Ok(())
+    table("<<<<<>>", &rows)
 }
 
 pub(super) fn bind(common: &Common, args: &BindArgs) -> Result<()> {
@@ -167,4 +185,44 @@ fn user_id(name: &str) -> Result<u32> {
         ))
     };
     Ok(uid.ok_or_else(unknown)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_virtual_function_is_shown_under_its_physical_one() {
+        const PF: &str = "0000:3b:00.0";
+        const VF: &str = "0000:3b:02.0";
+        let root = tempfile::tempdir().unwrap();
+        let folder = |address| root.path().join("sys/bus/pci/devices").join(address);
+        for (address, id) in [(PF, "0x1750"), ("0000:3b:00.1", "0x1750"), (VF, "0x1806")] {
+            fs::create_dir_all(folder(address)).unwrap();
+            for (file, text) in [("vendor", "0x14e4"), ("device", id), ("class", "0x020000")] {
+                fs::write(folder(address).join(file), text).unwrap();
+            }
+        }
+        symlink(folder(VF), folder(PF).join("virtfn0")).unwrap();
+        symlink(folder(PF), folder(VF).join("physfn")).unwrap();
+
+        let host = Host::at(root.path());
+        let functions = host.network_functions().into_iter();
+        let devices: Vec<_> = functions
+            .map(|function| Device::new(&host, function))
+            .collect();
+        let text = listing(&devices);
+        let row = text.lines().nth(2).unwrap();
+        assert!(
+            row.starts_with(VF) && row.ends_with("VF 0 of 0000:3b:00.0"),
+            "{text}"
+        );
+        let json = json!(devices);
+        assert_eq!(json[0]["virtual_functions"], json!([VF]));
+        assert_eq!(json[1]["physical_function"], PF);
+        assert_eq!(json[1]["supported"], true);
+    }
 }

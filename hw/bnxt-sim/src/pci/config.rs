@@ -65,7 +65,6 @@ const DEVICE_ABILITIES: u32 = 1 << 28 | 1 << 15 | 2;
 const DEVICE_CONTROL_DEFAULT: u16 = 0x2810;
 const DEVICE_CONTROL_RESET: u16 = 1 << 15;
 const ATOMIC_REQUESTER: u16 = 1 << 6;
-const DEVICE_CONTROL_2_DEFAULT: u16 = ATOMIC_REQUESTER;
 const SIXTEEN_LANES_AT_16_GT: u16 = 16 << 4 | 4;
 
 const SERIAL_NUMBER: usize = 0x100;
@@ -167,7 +166,7 @@ impl ConfigSpace {
         self.define16(LINK_CONTROL, 0, u16::MAX);
         self.define16(LINK_STATUS, SIXTEEN_LANES_AT_16_GT, 0);
         if !role.is_virtual() {
-            self.define16(DEVICE_CONTROL_2, DEVICE_CONTROL_2_DEFAULT, u16::MAX);
+            self.define16(DEVICE_CONTROL_2, 0, u16::MAX);
         }
     }
 

@@ -196,6 +196,10 @@ impl PciFunction for Function {
         self.change(Model::reset)
     }
 
+    fn routes_atomics(&self) -> bool {
+        self.card.routes_atomics()
+    }
+
     fn dma(&self) -> DmaSpace {
         self.space.clone()
     }

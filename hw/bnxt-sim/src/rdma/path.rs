@@ -64,6 +64,7 @@ pub(super) fn priority_of(host: &Host, traffic_class: u8) -> u8 {
 pub(super) struct Path {
     pub route: Route,
     pub envelope: Envelope,
+    source: Gid,
 }
 
 impl Path {
@@ -102,7 +103,22 @@ impl Path {
             source_port: FIRST_SOURCE_PORT | (entropy ^ entropy >> SOURCE_PORT_BITS) as u16,
             udp_checksum: 0,
         });
-        Self { route, envelope }
+        Self {
+            route,
+            envelope,
+            source: *source,
+        }
+    }
+
+    /// Its envelope, with the DSCP of `tos` in place of its own.
+    #[cold]
+    pub fn remarked(&self, host: &Host, tos: u8) -> Envelope {
+        let route = Route {
+            traffic_class: tos & !ECN_MASK | self.route.traffic_class & ECN_MASK,
+            priority: priority_of(host, tos),
+            ..self.route
+        };
+        Self::new(route, &self.source).envelope
     }
 }
 

@@ -10,7 +10,7 @@ use super::Shared;
 use super::failure::{Cause, SendError};
 use super::keys::LOCAL_READ;
 use super::outlet::Outlet;
-use super::qp::{Connection, Identity, Qp, Service};
+use super::qp::{Connection, GSI_QPN, Identity, Qp, Service};
 use super::receive::refusal;
 use super::send_queue::{SendQueue, Work};
 use crate::host::Host;
@@ -42,7 +42,11 @@ impl Qp {
         };
         let turn = match &mut self.service {
             Service::Datagram { endpoint, mtu } if is_sending => {
-                sender.send_datagrams(endpoint, *mtu).map_err(Cause::Send)
+                // Linux gives QP1 its DSCP with a command, and not in address handles.
+                let tos = (self.identity.number == GSI_QPN).then_some(self.attributes.tos);
+                sender
+                    .send_datagrams(endpoint, *mtu, tos)
+                    .map_err(Cause::Send)
             }
             Service::Connected(connection) => sender.serve(connection),
             Service::Datagram { .. } | Service::Closed => Ok(Turn::Done),
@@ -85,7 +89,12 @@ struct Sender<'a, 'wire> {
 impl Sender<'_, '_> {
     /// Not inlined, so that its loop has the registers to itself.
     #[inline(never)]
-    fn send_datagrams(&mut self, endpoint: &mut ud::Endpoint, mtu: Mtu) -> Result<Turn, SendError> {
+    fn send_datagrams(
+        &mut self,
+        endpoint: &mut ud::Endpoint,
+        mtu: Mtu,
+        tos: Option<u8>,
+    ) -> Result<Turn, SendError> {
         let Self {
             host,
             shared,
@@ -127,6 +136,10 @@ impl Sender<'_, '_> {
                     ));
                 }
             };
+            let envelope = match tos {
+                Some(tos) => &ah.path.remarked(host, tos),
+                None => &ah.path.envelope,
+            };
             let header = endpoint.header(&ud::Datagram {
                 dest_qpn: request.dest_qpn.get() & QPN_MASK,
                 qkey: request.qkey.get(),
@@ -139,7 +152,7 @@ impl Sender<'_, '_> {
             if !outlet.send(
                 host,
                 &mut shared.statistics,
-                &ah.path.envelope,
+                envelope,
                 &header,
                 length,
                 fill,

@@ -53,6 +53,18 @@ impl Arming {
         }
     }
 
+    /// Repeats the latest request, unless it has been answered.
+    pub fn ring_again(&mut self, ring: &CompletionRing, writer: &mut DoorbellWriter) {
+        let seen = self.notifications.0.load(Ordering::Acquire);
+        if let Some((doorbell, _)) = self.latest.take_if(|latest| latest.1 == seen) {
+            let arm = match doorbell.kind() {
+                Kind::CqArmSolicited => Arm::Solicited,
+                _ => Arm::All,
+            };
+            self.arm(ring, arm, writer);
+        }
+    }
+
     /// Asks for one notification, of a completion that is still unread in `ring` or yet to come.
     /// Asking again before anything has changed rings no doorbell.
     pub fn arm(&mut self, ring: &CompletionRing, arm: Arm, writer: &mut DoorbellWriter) {

@@ -98,6 +98,8 @@ impl Device {
                 "pci_errors",
                 sum(&[errors.res_tx_pci_err, errors.res_rx_pci_err]),
             ),
+            ("doorbell_losses", self.lost_doorbells.count.into()),
+            ("engine_errors", self.firmware.function_errors().into()),
             (
                 "ethernet_tx_frames",
                 sum(&[
@@ -120,7 +122,9 @@ impl Device {
         if self.attributes.dev_cap_flags.get() & FuncAttributes::CAP_EXT_STATS != 0 {
             counters.extend(self.congestion_counters()?);
         }
-        counters.extend(self.port_counters()?);
+        if !self.info.is_virtual {
+            counters.extend(self.port_counters()?);
+        }
         Ok(counters
             .into_iter()
             .map(|(name, count)| (name, count.get()))
@@ -134,8 +138,14 @@ impl Device {
             .name
             .rsplit_once('.')
             .and_then(|(_, number)| number.parse().ok());
+        let function_id = match function.unwrap_or(0u32) {
+            number if self.info.is_virtual => {
+                QueryRoceStatsExt::VF_VALID | number << QueryRoceStatsExt::VF_NUMBER_SHIFT
+            }
+            number => number,
+        };
         let mut query = QueryRoceStatsExt {
-            function_id: function.unwrap_or(0u32).into(),
+            function_id: function_id.into(),
             ..Default::default()
         };
         query.header.flags = QueryRoceStatsExt::FLAG_FUNCTION_ID.into();

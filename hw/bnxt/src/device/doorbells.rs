@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bnxt_hsi::doorbell::PAGE_SIZE;
 use bnxt_hsi::hwrm::{FuncDbrPacingQcfgRequest, FuncQcapsResponse, FuncQcfgResponse};
-use bnxt_hsi::regs::{Chip, GrcWindow, Location, P5_DOORBELL_OFFSET};
+use bnxt_hsi::regs::{Chip, GrcWindow, Location, P5_DOORBELL_OFFSET, P5_VF_DOORBELL_OFFSET};
 use bnxt_vfio::DoorbellRegister;
 
 use super::Device;
@@ -56,6 +56,7 @@ impl Doorbells {
         let bar_size = firmware.doorbells.size();
         let bytes = |kib: u16| (usize::from(kib) * KIB).next_multiple_of(PAGE_SIZE);
         let first_page = match chip {
+            Chip::P5 if firmware.is_virtual => P5_VF_DOORBELL_OFFSET,
             Chip::P5 => P5_DOORBELL_OFFSET,
             Chip::P7 => bytes(settings.legacy_l2_db_size_kb.get()),
         };

@@ -4,7 +4,8 @@ use bnxt_dma::CACHE_LINE;
 use bnxt_hsi::hwrm::{
     AsyncEvent, FuncCfgRequest as Cfg, FuncDrvIfChangeRequest, FuncDrvIfChangeResponse,
     FuncDrvRgtrRequest as Register, FuncDrvRgtrResponse, FuncQcapsRequest, FuncQcapsResponse,
-    FuncQcfgRequest, FuncQcfgResponse, FuncResourceQcapsRequest, SELF_ID, VerGetResponse,
+    FuncQcfgRequest, FuncQcfgResponse, FuncResourceQcapsRequest, FuncVfCfgRequest as VfCfg,
+    SELF_ID, VerGetResponse,
 };
 use bnxt_hsi::layout::U16;
 use bnxt_hsi::regs::{Chip, VENDOR_ID};
@@ -21,7 +22,7 @@ pub(super) mod vector {
     pub const COUNT: u16 = 3;
 }
 
-const SUPPORTED: &str = "Use a physical function of a BCM575xx or BCM576xx";
+const SUPPORTED: &str = "Use a BCM575xx or BCM576xx";
 
 /// Refuses a function that must not even be written to.
 pub(super) fn check_ids(ids: PciIds) -> Result<(), Error> {
@@ -29,11 +30,7 @@ pub(super) fn check_ids(ids: PciIds) -> Result<(), Error> {
         PciIds {
             vendor: VENDOR_ID,
             device,
-        } if Chip::of_physical_function(device).is_some() => return Ok(()),
-        PciIds {
-            vendor: VENDOR_ID,
-            device,
-        } if Chip::of_virtual_function(device).is_some() => "a virtual function",
+        } if Chip::of_function(device).is_some() => return Ok(()),
         PciIds {
             vendor: VENDOR_ID, ..
         } => "a Broadcom device of another family",
@@ -73,10 +70,13 @@ pub(super) fn capabilities(firmware: &mut Firmware) -> Result<FuncQcapsResponse,
         ..Default::default()
     })?;
     if caps.flags.get() & FuncQcapsResponse::FLAGS_ROCE_V2_SUPPORTED == 0 {
-        return Err(firmware.unsupported(
-            "RoCEv2 is turned off on this function",
-            "Turn on \"Support RDMA\" in the card's firmware settings, and restart the server",
-        ));
+        let remedy = if firmware.is_virtual {
+            "Turn on \"Support RDMA\" for virtual functions and turn off NPAR in the card's \
+             firmware settings, and load bnxt_re before creating the virtual functions"
+        } else {
+            "Turn on \"Support RDMA\" in the card's firmware settings, and restart the server"
+        };
+        return Err(firmware.unsupported("RoCEv2 is turned off on this function", remedy));
     }
     Ok(caps)
 }
@@ -89,8 +89,9 @@ pub(super) fn settings(firmware: &mut Firmware) -> Result<FuncQcfgResponse, Erro
 }
 
 /// Whether no other function or host has a say in the link.
-pub(super) fn owns_port(settings: &FuncQcfgResponse) -> bool {
-    !FuncQcfgResponse::PORT_PARTITION_TYPES_NPAR.contains(&settings.port_partition_type)
+pub(super) fn owns_port(firmware: &Firmware, settings: &FuncQcfgResponse) -> bool {
+    !firmware.is_virtual
+        && !FuncQcfgResponse::PORT_PARTITION_TYPES_NPAR.contains(&settings.port_partition_type)
         && settings.flags.get() & FuncQcfgResponse::FLAGS_MULTI_HOST == 0
 }
 
@@ -107,6 +108,9 @@ pub(super) fn register(firmware: &mut Firmware, caps: &FuncQcapsResponse) -> Res
         AsyncEvent::RESET_NOTIFY,
         AsyncEvent::ERROR_REPORT,
     ];
+    if firmware.is_virtual {
+        events.extend([AsyncEvent::PF_DRVR_UNLOAD, AsyncEvent::VF_CFG_CHANGE]);
+    }
     let [major, minor, patch] = [
         env!("CARGO_PKG_VERSION_MAJOR"),
         env!("CARGO_PKG_VERSION_MINOR"),
@@ -131,8 +135,8 @@ pub(super) fn register(firmware: &mut Firmware, caps: &FuncQcapsResponse) -> Res
     if can(FuncQcapsResponse::FLAGS_HOT_RESET_CAPABLE) {
         request.flags |= Register::FLAGS_HOT_RESET_SUPPORT;
     }
-    if can(FuncQcapsResponse::FLAGS_ERROR_RECOVERY_CAPABLE) && firmware.locate_watchdog()? {
-        request.flags |= Register::FLAGS_ERROR_RECOVERY_SUPPORT;
+    if can(FuncQcapsResponse::FLAGS_ERROR_RECOVERY_CAPABLE) && firmware.plan_recovery()? {
+        request.flags |= Register::FLAGS_ERROR_RECOVERY_SUPPORT | Register::FLAGS_MASTER_SUPPORT;
         events.push(AsyncEvent::ERROR_RECOVERY);
     }
     for event in events.into_iter().map(u32::from) {
@@ -166,8 +170,33 @@ fn reservation(vectors: u16) -> Cfg {
     }
 }
 
-/// Checks that the function may have what it needs, and returns its most MSI-X vectors.
-pub(super) fn check_quota(firmware: &mut Firmware) -> Result<u16, Error> {
+/// The same for a virtual function, whose vectors are its PF's to choose.
+fn vf_reservation(wanted: &Cfg) -> VfCfg {
+    /// Room for MAC filters, as much as Linux asks for.
+    const L2_CONTEXTS: u16 = 4;
+    let enables = VfCfg::ENABLES_NUM_TX_RINGS
+        | VfCfg::ENABLES_NUM_RX_RINGS
+        | VfCfg::ENABLES_NUM_CMPL_RINGS
+        | VfCfg::ENABLES_NUM_STAT_CTXS
+        | VfCfg::ENABLES_NUM_VNICS
+        | VfCfg::ENABLES_NUM_RSSCOS_CTXS
+        | VfCfg::ENABLES_NUM_L2_CTXS;
+    VfCfg {
+        enables: enables.into(),
+        num_tx_rings: wanted.num_tx_rings,
+        num_rx_rings: wanted.num_rx_rings,
+        num_cmpl_rings: wanted.num_cmpl_rings,
+        num_stat_ctxs: wanted.num_stat_ctxs,
+        num_vnics: wanted.num_vnics,
+        num_rsscos_ctxs: wanted.num_rsscos_ctxs,
+        num_l2_ctxs: L2_CONTEXTS.into(),
+        ..Default::default()
+    }
+}
+
+/// Checks that the function may have what it needs. Returns how many MSI-X vectors to reserve:
+/// the needed ones, and as many of `extra_vectors` as there are.
+pub(super) fn check_quota(firmware: &mut Firmware, extra_vectors: u16) -> Result<u16, Error> {
     let most = firmware.call(FuncResourceQcapsRequest {
         fid: SELF_ID.into(),
         ..Default::default()
@@ -184,12 +213,20 @@ pub(super) fn check_quota(firmware: &mut Firmware) -> Result<u16, Error> {
             most.max_rsscos_ctx,
         ],
     )?;
-    Ok(most.max_msix.get())
+    Ok(most
+        .max_msix
+        .get()
+        .min(vector::COUNT.saturating_add(extra_vectors)))
 }
 
-/// Reserves what it needs, and checks the grant. Returns how many of `vectors` it got.
+/// Reserves what it needs, and checks the grant. Returns how many of the `vectors` it got.
 pub(super) fn reserve(firmware: &mut Firmware, vectors: u16) -> Result<u16, Error> {
-    firmware.call(reservation(vectors))?;
+    let wanted = reservation(vectors);
+    if firmware.is_virtual {
+        firmware.call(vf_reservation(&wanted))?;
+    } else {
+        firmware.call(wanted)?;
+    }
     let got = settings(firmware)?;
     check_resources(
         firmware,
@@ -203,7 +240,7 @@ pub(super) fn reserve(firmware: &mut Firmware, vectors: u16) -> Result<u16, Erro
             got.alloc_rsscos_ctx,
         ],
     )?;
-    Ok(vectors.min(got.alloc_msix.get()))
+    Ok(got.alloc_msix.get().min(vectors))
 }
 
 fn check_resources(firmware: &Firmware, offered: [U16; 7]) -> Result<(), Error> {
@@ -242,7 +279,8 @@ pub(super) fn set_cache_line(firmware: &mut Firmware) -> Result<(), Error> {
     firmware.optional(result).map(drop)
 }
 
-/// Says that the interface is up. Until then, firmware may take its resources back.
+/// Says that the interface is up. Until then, firmware may take its resources back, so this
+/// returns how many of the reserved `vectors` are left.
 pub(super) fn announce_interface(firmware: &mut Firmware, vectors: u16) -> Result<u16, Error> {
     let reply = firmware.call(FuncDrvIfChangeRequest {
         flags: FuncDrvIfChangeRequest::FLAGS_UP.into(),

@@ -2,10 +2,12 @@
 
 mod address_handles;
 mod arming;
+mod atomics;
 mod counters;
 mod doorbells;
 mod events;
 mod function;
+mod lost_doorbells;
 mod memory;
 mod modify_qp;
 mod notification;
@@ -15,8 +17,10 @@ mod probe;
 mod qp;
 mod queues;
 mod roce;
+mod vf;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
 
 use bnxt_dma::{DmaBuf, DmaSpace};
 use bnxt_hsi::rcfw::FuncAttributes;
@@ -24,6 +28,7 @@ use bnxt_hsi::regs::Chip;
 
 pub use arming::{Arm, Arming};
 pub use doorbells::DoorbellPage;
+pub use lost_doorbells::DoorbellReplay;
 pub use modify_qp::{QpChange, QpState, QpStatus, Transition};
 pub use notification::CompletionChannel;
 pub use open::path_mtu;
@@ -34,7 +39,7 @@ use crate::backing_store::BackingStore;
 use crate::ethernet::Ethernet;
 use crate::firmware::Firmware;
 use crate::queues::Format;
-use crate::{Config, Error, Event, Failure, Gid, Journal, Link, Qpn};
+use crate::{CommandLog, Config, Error, Event, Failure, Gid, Link, Qpn};
 
 /// What Linux leaves of an Ethernet MTU for RoCE's headers, whichever they are.
 pub(crate) const ROCE_OVERHEAD: u16 = 96;
@@ -48,14 +53,20 @@ pub struct Info {
     pub ids: bnxt_vfio::PciIds,
     /// Its generation.
     pub chip: Chip,
+    /// Whether it is an SR-IOV virtual function.
+    pub is_virtual: bool,
     /// Its MAC address.
     pub mac: [u8; 6],
+    /// The VLAN that a virtual function's PF keeps it in. Its frames must then have no tag.
+    pub imposed_vlan: Option<u16>,
     /// The version of its firmware.
     pub firmware: String,
     /// The Ethernet MTU.
     pub mtu: u16,
     /// The largest path MTU that fits in it, which is also the largest datagram.
     pub path_mtu: u16,
+    /// Whether it can carry out a peer's atomic operations.
+    pub atomics: bool,
 }
 
 /// An open card. Its methods wait for firmware, each for a bounded time.
@@ -73,12 +84,14 @@ pub struct Device {
     port_id: u16,
     ethernet: Ethernet,
     doorbells: doorbells::Doorbells,
+    lost_doorbells: lost_doorbells::LostDoorbells,
     roce: roce::Engine,
     notifier: notification::Notifier,
-    _backing_store: BackingStore,
+    _backing_store: Option<BackingStore>,
 
     link: Link,
-    link_is_stale: bool,
+    /// When to ask for it, if it may have changed.
+    link_query_due: Option<Instant>,
     /// Events that wait their turn: at most a few, since more are only sought when it is empty.
     events: VecDeque<Event>,
     /// The failure that has been reported.
@@ -114,8 +127,8 @@ impl Device {
     }
 
     /// Its latest stages and commands.
-    pub fn journal(&self) -> &Journal {
-        &self.config.journal
+    pub fn command_log(&self) -> &CommandLog {
+        &self.config.command_log
     }
 
     /// The link, as of the latest [`Event::Link`].
@@ -160,9 +173,17 @@ impl Device {
 
     /// Destroys what is left, stops the card's DMA and resets it, whatever goes wrong on the way.
     ///
-    /// A device that has failed or is gone closes without an error.
+    /// A device that has failed or is gone closes without an error. If firmware is being reset,
+    /// this waits until that is over.
     pub fn close(mut self) -> Result<(), Error> {
+        self.heed_unread_events();
         self.firmware.shut_down()
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.heed_unread_events();
     }
 }
 

@@ -8,7 +8,9 @@ use bnxt_hsi::rcfw::{
 };
 use bnxt_hsi::wqe::{PSN_MASK, QPN_MASK};
 
+use super::paths::ECN_BITS;
 use super::{Device, bits};
+use crate::config::MAX_PRIORITY;
 use crate::error::at_most;
 use crate::qp::Cause;
 use crate::{
@@ -18,6 +20,10 @@ use crate::{
 /// Timeouts are given as codes of five bits.
 const MAX_TIMER_CODE: u8 = 31;
 const MAX_RETRIES: u8 = 7;
+/// Where the priority starts in a VLAN tag.
+const PCP_SHIFT: u32 = 13;
+/// The VLAN of a route whose GID has none.
+const NO_VLAN: u16 = 0xfff;
 const ROUTE: u32 = modify::DGID
     | modify::FLOW_LABEL
     | modify::SGID_INDEX
@@ -198,13 +204,31 @@ impl Device {
             },
         )?;
         self.modify(qpn, &to(QpState::Rtr))?;
-        self.modify(
+        let transition = self.modify(
             qpn,
             &QpChange {
                 send_psn: Some(0),
                 ..to(QpState::Rts)
             },
-        )
+        )?;
+        if let (Qpn::GSI, Some(dscp)) = (qpn, self.config.dscp) {
+            self.set_dscp(qpn, dscp)?;
+        }
+        Ok(transition)
+    }
+
+    /// QP1 takes its DSCP from here, and not from the address handles of its datagrams.
+    fn set_dscp(&mut self, qpn: Qpn, dscp: u8) -> Result<(), Error> {
+        let mut command = ModifyQp {
+            qp_id: qpn.0.into(),
+            modify_mask: modify::TOS_DSCP.into(),
+            tos: dscp << ECN_BITS,
+            ..Default::default()
+        };
+        self.qp_record(qpn)?
+            .describe_sizes(self.format.wqe_mode, &mut command);
+        let result = self.firmware.command(command);
+        self.firmware.optional(result).map(drop)
     }
 
     /// Takes an RC QP from INIT through RTR to RTS.
@@ -345,7 +369,12 @@ impl Device {
         command.flow_label = route.flow_label.into();
         command.sgid_index = route.source.index.into();
         command.hop_limit = route.hop_limit;
-        command.traffic_class = path.traffic_class;
+        // Unlike an address handle's, this field takes the DSCP alone.
+        command.traffic_class = path.traffic_class >> ECN_BITS;
+        let priority = route.priority.or(self.config.priority).unwrap_or(0);
+        at_most(self.firmware.step, "the priority", priority, MAX_PRIORITY)?;
+        command.vlan =
+            (u16::from(priority) << PCP_SHIFT | self.config.tag().unwrap_or(NO_VLAN)).into();
         command.dest_mac = route.next_hop;
         Ok(path.network)
     }

@@ -32,8 +32,8 @@ const MAX_ENTRIES: u32 = 128 * 1024;
 const CHANNEL_CQS: u32 = 127;
 /// How long Linux waits for the last notifications of a destroyed CQ.
 const DESTROY_WAIT: Duration = Duration::from_millis(10);
-/// A device that has failed has nothing more to say; any time would do.
-const FAILED_SLEEP: Duration = Duration::from_secs(1);
+/// A device that has failed raises no interrupt, but its recovery goes by the clock.
+const FAILED_SLEEP: Duration = Duration::from_millis(100);
 
 /// A queue that notifies.
 struct Subscriber {
@@ -198,6 +198,16 @@ impl Notifier {
             last_handle: 0,
             homes: BTreeMap::new(),
         })
+    }
+
+    /// Arms each NQ again, and enables each of its queues for arming.
+    pub(super) fn ring_again(&self) {
+        self.common.lock().ring.notify(Kind::NqArm);
+        for (nq, handle) in self.homes.values() {
+            let nq = nq.lock();
+            nq.ring.notify(Kind::NqArm);
+            nq.subscribers[handle].enable(&nq.privileged);
+        }
     }
 
     /// For a queue that is about to be created.

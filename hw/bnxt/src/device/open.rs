@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bnxt_dma::PAGE_SIZE;
 use bnxt_hsi::hwrm::{FuncQcapsResponse, FuncQcfgResponse, VnicQcapsRequest};
-use bnxt_hsi::rcfw::ModifyQp;
+use bnxt_hsi::rcfw::{FuncAttributes, ModifyQp};
 use bnxt_hsi::regs::Chip;
 use bnxt_vfio::PciFunction;
 
 use super::counters::CounterBlocks;
 use super::doorbells::Doorbells;
 use super::function::{self, vector};
+use super::lost_doorbells::LostDoorbells;
 use super::notification::Notifier;
 use super::roce::Engine;
-use super::{Device, Info, Limits, ROCE_OVERHEAD};
+use super::{Device, Info, Limits, ROCE_OVERHEAD, atomics, vf};
 use crate::backing_store::BackingStore;
 use crate::error::at_most;
 use crate::ethernet::{Ethernet, Settings};
@@ -28,17 +29,18 @@ const MAX_MTU: u16 = 9500;
 impl Device {
     /// Resets the card and brings it up. The link may come up only later.
     ///
-    /// A failure undoes everything; `config.journal` then shows how far it came.
+    /// A failure undoes everything; `config.command_log` then shows how far it came.
     pub fn open(
         function: Box<dyn PciFunction>,
-        config: Config,
+        mut config: Config,
         clock: Box<dyn Clock>,
     ) -> Result<Self, Error> {
         config.check()?;
         let ids = function.ids();
         function::check_ids(ids)?;
-        let mut owned = Firmware::attach(function, clock, config.journal.clone())?;
+        let mut owned = Firmware::attach(function, clock, config.command_log.clone())?;
         let firmware = &mut owned;
+        let is_virtual = firmware.is_virtual;
 
         firmware.begin("waiting for firmware");
         let version = firmware.greet()?;
@@ -51,23 +53,38 @@ impl Device {
         let caps = function::capabilities(firmware)?;
         let queues = Queues::query(firmware, &config)?;
 
-        firmware.begin("giving the card its context memory");
-        let version_2 = caps.flags_ext.get() & FuncQcapsResponse::FLAGS_EXT_BS_V2_SUPPORTED != 0;
-        let backing_store = BackingStore::configure(firmware, &config, version_2, queues.count())?;
+        // A virtual function's contexts are in its PF's memory.
+        let mut backing_store = None;
+        if !is_virtual {
+            firmware.begin("giving the card its context memory");
+            let version_2 =
+                caps.flags_ext.get() & FuncQcapsResponse::FLAGS_EXT_BS_V2_SUPPORTED != 0;
+            let store = BackingStore::configure(firmware, &config, version_2, queues.count())?;
+            backing_store = Some(store);
+        }
 
         firmware.begin("registering the driver");
-        let most_vectors = function::check_quota(firmware)?;
+        let mut vectors = function::check_quota(firmware, config.channels)?;
         let announces_interface = function::register(firmware, &caps)?;
         let settings = function::settings(firmware)?;
         let vnic = firmware.call(VnicQcapsRequest::default())?;
         let phy = Phy::query(firmware)?;
         check_config(firmware, &config, &settings, &phy)?;
+        let imposed_vlan = vf::imposed_vlan(firmware, &settings);
+        if is_virtual {
+            vf::check_config(firmware, &config, imposed_vlan)?;
+        }
+        config.vlan = config.vlan.filter(|_| imposed_vlan.is_none());
         let mut doorbells = Doorbells::locate(firmware, chip, &caps, &settings)?;
 
         firmware.begin("reserving resources");
-        let wanted = most_vectors.min(vector::COUNT.saturating_add(config.channels));
-        let mut vectors = function::reserve(firmware, wanted)?;
-        function::set_cache_line(firmware)?;
+        vectors = function::reserve(firmware, vectors)?;
+        let mac = if is_virtual {
+            vf::agree_on_mac(firmware, caps.mac_address, config.proposed_mac)?
+        } else {
+            function::set_cache_line(firmware)?;
+            caps.mac_address
+        };
         if announces_interface {
             vectors = function::announce_interface(firmware, vectors)?;
         }
@@ -78,7 +95,8 @@ impl Device {
         let counters = counter_blocks.for_ethernet(firmware)?;
         let ethernet_settings = Settings {
             chip,
-            mac: caps.mac_address,
+            mac,
+            strips_vlan: imposed_vlan.is_some(),
             mtu: config.mtu,
             vector: vector::ETHERNET_NQ,
             cos_queue: queues.ethernet_queue(),
@@ -88,17 +106,25 @@ impl Device {
         let ethernet = Ethernet::open(firmware, &ethernet_settings, counters)?;
 
         firmware.begin("starting the link");
-        let link = phy.start(firmware, function::owns_port(&settings))?;
+        let owns_port = function::owns_port(firmware, &settings);
+        let link = phy.start(firmware, owns_port)?;
 
-        if let Some(priority) = config.priority {
+        if let Some(priority) = config.priority
+            && !is_virtual
+        {
             firmware.begin("setting RoCE's priority");
             queues.configure(firmware, &config, priority)?;
         }
 
         firmware.begin("starting the RoCE firmware");
-        let (roce, attributes) =
+        let has_pcie_atomics = atomics::enable(firmware)?;
+        let (roce, mut attributes) =
             Engine::start(firmware, &config, &caps, &mut doorbells, &counter_blocks)?;
         let notifier = Notifier::start(firmware, &config, doorbells.privileged(), interrupts)?;
+        if is_virtual && chip == Chip::P5 {
+            // Firmware offers these counters, but keeps them for physical functions only.
+            attributes.dev_cap_flags &= !FuncAttributes::CAP_EXT_STATS;
+        }
         let format = Format {
             wqe_mode: match chip {
                 Chip::P5 => WqeMode::Static,
@@ -111,10 +137,14 @@ impl Device {
                 name: firmware.name().into(),
                 ids,
                 chip,
-                mac: caps.mac_address,
+                is_virtual,
+                mac,
+                imposed_vlan,
                 firmware: firmware_version,
                 mtu: config.mtu,
                 path_mtu: path_mtu(config.mtu),
+                atomics: has_pcie_atomics
+                    && attributes.dev_cap_ext_flags & FuncAttributes::EXT_NO_ATOMICS == 0,
             },
             limits: Limits::new(&config, &attributes, format.wqe_mode),
             port_counters: firmware.dma.alloc(PAGE_SIZE, "the port's counters")?,
@@ -125,11 +155,12 @@ impl Device {
             port_id: caps.port_id.get(),
             ethernet,
             doorbells,
+            lost_doorbells: LostDoorbells::new(&caps),
             roce,
             notifier,
             _backing_store: backing_store,
             link,
-            link_is_stale: false,
+            link_query_due: None,
             events: VecDeque::new(),
             reported: None,
             gids: Vec::new(),
@@ -139,9 +170,11 @@ impl Device {
         };
         device.add_default_gid()?;
 
-        device.firmware.begin("turning congestion control on");
-        device.firmware.set_congestion_control(true)?;
-        device.firmware.hold(Held::CongestionControl);
+        if !is_virtual {
+            device.firmware.begin("turning congestion control on");
+            device.firmware.set_congestion_control(true)?;
+            device.firmware.hold(Held::CongestionControl);
+        }
         Ok(device)
     }
 }
@@ -160,7 +193,7 @@ fn check_config(
         configured => configured.min(MAX_MTU),
     };
     at_most("checking the settings", "the MTU", config.mtu, max_mtu)?;
-    if config.priority.is_some() && settings.flags.get() & AGENTS != 0 {
+    if config.priority.is_some() && !firmware.is_virtual && settings.flags.get() & AGENTS != 0 {
         return Err(firmware.unsupported(
             "a priority was given, but firmware takes the port's priorities from the switch",
             "Set RoCE's priority and PFC on the switch; or turn off LLDP and DCBX in the card's firmware settings",

@@ -9,7 +9,7 @@ use crate::error::at_most;
 use crate::firmware::Held;
 use crate::{AhId, Error, Gid, PdId, Route};
 
-const ECN_BITS: u32 = 2;
+pub(super) const ECN_BITS: u32 = 2;
 
 /// A route as firmware takes it.
 pub(super) struct Path {
@@ -33,9 +33,7 @@ impl Device {
                 limit,
             });
         }
-        // A priority needs a tag to travel in, even without a VLAN.
-        let vlan = self.config.vlan.or(self.config.priority.map(|_| 0));
-        let entry = GidEntry::new(gid_of(address), self.info.mac, vlan);
+        let entry = GidEntry::new(gid_of(address), self.info.mac, self.config.tag());
         let index = self
             .firmware
             .command(AddGid {

@@ -8,10 +8,12 @@ use bnxt_vfio::PciFunction;
 
 use super::{Device, Info, Limits};
 use crate::datagram::open_queues;
+use crate::firmware::Held;
+use crate::port::Phy;
 use crate::qp::Outcome;
 use crate::queues::{Operation, Remote, Request, Sge};
 use crate::{
-    Clock, Config, DatagramPort, Error, Event, Journal, Link, MrSpec, PdId, QpKind,
+    Clock, CommandLog, Config, DatagramPort, Error, Event, Link, MrSpec, PdId, QpKind,
     ReceiveSettings, RemoteAccess, Route, SendSettings,
 };
 
@@ -36,25 +38,25 @@ pub struct Probe {
     /// The card's counters at the end.
     pub counters: Vec<(&'static str, u64)>,
     /// Every command, with its reply.
-    pub journal: Journal,
+    pub command_log: CommandLog,
 }
 
 impl Probe {
     /// Opens the card, sends a datagram and an RDMA write to itself, and closes it.
     pub fn run(function: Box<dyn PciFunction>, config: Config, clock: Box<dyn Clock>) -> Self {
-        let journal = config.journal.clone();
+        let command_log = config.command_log.clone();
         let mut probe = Self {
             stages: Vec::new(),
             error: None,
             card: None,
             link: Link::default(),
             counters: Vec::new(),
-            journal,
+            command_log,
         };
         let mut device = match Device::open(function, config, clock) {
             Ok(device) => device,
             Err(error) => {
-                probe.stages = probe.journal.steps();
+                probe.stages = probe.command_log.steps();
                 // Unwinding is no progress.
                 probe
                     .stages
@@ -63,7 +65,7 @@ impl Probe {
                 return probe;
             }
         };
-        probe.stages = probe.journal.steps();
+        probe.stages = probe.command_log.steps();
         probe.card = Some((device.info.clone(), device.limits));
         let tried = probe.try_traffic(&mut device);
         probe.link = device.link;
@@ -84,13 +86,27 @@ impl Probe {
         let route = Route::new(own, own.address, device.info.mac);
 
         self.stages.push(DATAGRAM);
-        loop_datagram(device, pd, &route)?;
+        match loop_datagram(device, pd, &route) {
+            // The card may leave this to the wire. A port that is ours alone can stand in for that.
+            Err(lost @ Error::Unsupported { .. }) if device.firmware.holds(Held::Link) => {
+                device.firmware.note(lost.to_string());
+                self.stages.pop();
+                self.stages.push(device.firmware.begin(LOOPED_DATAGRAM));
+                Phy::loop_back(&mut device.firmware)?;
+                // Its link may go down, and come up again by itself.
+                device.wait_for(PACKET_TIMEOUT, |_| None::<()>)?;
+                device.wait_for(LINK_TIMEOUT, |device| device.link.up.then_some(()))?;
+                loop_datagram(device, pd, &route)?;
+            }
+            result => result?,
+        }
         self.stages.push(WRITE);
         loop_write(device, pd, &route)
     }
 }
 
 const DATAGRAM: &str = "sending a datagram to itself";
+const LOOPED_DATAGRAM: &str = "sending a datagram to itself through a looped PHY";
 const WRITE: &str = "writing to its own memory over RC";
 
 fn lost(step: &'static str, problem: impl Into<String>) -> Error {
@@ -193,7 +209,7 @@ fn whole(memory: &DmaBuf, pd: PdId, access: RemoteAccess) -> MrSpec {
 }
 
 impl Device {
-    /// Looks until there is something to see or the time is up, and puts events in the journal.
+    /// Looks until there is something to see or the time is up, and puts events in the command log.
     fn wait_for<T>(
         &mut self,
         timeout: Duration,
@@ -238,6 +254,6 @@ impl fmt::Display for Probe {
         for (name, count) in &self.counters {
             writeln!(f, "{name} {count}")?;
         }
-        write!(f, "\n{}", self.journal)
+        write!(f, "\n{}", self.command_log)
     }
 }

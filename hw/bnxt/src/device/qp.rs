@@ -51,13 +51,16 @@ impl Device {
             let size = |slots: u8| {
                 (usize::from(slots) * READ_QUEUE_ENTRY_SIZE).next_multiple_of(PAGE_SIZE)
             };
+            // Firmware has only ever seen each aligned to its size. The incoming one is the larger.
+            let incoming = size(irrq_slots(self.limits.read_depth_in));
             let outgoing = size(orrq_slots(self.limits.read_depth_out));
-            let memory = self.dma().alloc(
-                outgoing + size(irrq_slots(self.limits.read_depth_in)),
+            let memory = self.dma().alloc_aligned(
+                incoming + outgoing,
+                incoming.next_power_of_two(),
                 "a QP's reads in flight",
             )?;
-            command.orrq_addr = memory.iova().into();
-            command.irrq_addr = (memory.iova() + outgoing as u64).into();
+            command.irrq_addr = memory.iova().into();
+            command.orrq_addr = (memory.iova() + incoming as u64).into();
             read_queues = Some(memory);
         }
         let qpn = match self.firmware.command(command) {

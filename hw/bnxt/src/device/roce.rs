@@ -134,7 +134,7 @@ impl Engine {
 
         let resends = firmware.query(QueryFunc::default())?.dev_cap_flags.get()
             & (FuncAttributes::CAP_HW_REQUESTER_RETX | FuncAttributes::CAP_HW_RESPONDER_RETX);
-        // For the journal.
+        // For the command log.
         let version = firmware.command(QueryVersion::default());
         firmware.optional(version)?;
         let (counters_id, counters) = counter_blocks.for_roce(firmware)?;

@@ -167,11 +167,27 @@ impl Ethernet {
         true
     }
 
+    /// Repeats the latest doorbell of each ring. The next [`arm`](Self::arm) rings too.
+    pub(crate) fn ring_again(&mut self) {
+        self.tx.notify(Kind::Sq);
+        self.rx.notify(Kind::Srq);
+        self.tx_completions.notify(Kind::Cq);
+        self.rx_completions.notify(Kind::Cq);
+        self.is_armed = false;
+    }
+
     /// The next of firmware's events. The NQ's other entries are those of the armed receive ring.
     pub(crate) fn next_event(&mut self) -> Option<AsyncEvent> {
+        self.nq.peek(0)?;
+        let event = self.take_event_silently();
+        self.nq.notify(Kind::NqArm);
+        event
+    }
+
+    /// The same without a doorbell, for a card that must be left alone.
+    pub(crate) fn take_event_silently(&mut self) -> Option<AsyncEvent> {
         for _ in 0..self.nq.entries() {
             let entry = self.nq.pop()?;
-            self.nq.notify(Kind::NqArm);
             let (event, notice): (AsyncEvent, Notification) =
                 (transmute!(entry), transmute!(entry));
             if event.kind.get() & kind::MASK == kind::ASYNC_EVENT {

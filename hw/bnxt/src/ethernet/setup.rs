@@ -6,8 +6,8 @@ use bnxt_dma::{CACHE_LINE, DmaBuf, PAGE_SIZE};
 use bnxt_hsi::doorbell::Kind;
 use bnxt_hsi::hwrm::{
     CfaL2FilterAllocRequest as Filter, CfaL2SetRxMaskRequest as RxMask, FuncCfgRequest,
-    RingAllocRequest, SELF_ID, VnicAllocRequest, VnicCfgRequest, VnicQcapsResponse,
-    VnicRssCfgRequest as Rss, VnicRssCosLbCtxAllocRequest,
+    FuncVfCfgRequest, RingAllocRequest, SELF_ID, VnicAllocRequest, VnicCfgRequest,
+    VnicQcapsResponse, VnicRssCfgRequest as Rss, VnicRssCosLbCtxAllocRequest,
 };
 use bnxt_hsi::layout::U16;
 use bnxt_hsi::regs::Chip;
@@ -28,6 +28,8 @@ const MAX_GROUPS: usize = 16;
 pub(crate) struct Settings<'a> {
     pub(crate) chip: Chip,
     pub(crate) mac: [u8; 6],
+    /// Whether frames arrive without the tag that a virtual function's PF imposes.
+    pub(crate) strips_vlan: bool,
     pub(crate) mtu: u16,
     pub(crate) vector: u16,
     pub(crate) cos_queue: u8,
@@ -58,12 +60,7 @@ impl Ethernet {
             settings.vector,
         )?;
         nq.notify(quiet);
-        firmware.call(FuncCfgRequest {
-            fid: SELF_ID.into(),
-            enables: FuncCfgRequest::ENABLES_ASYNC_EVENT_CR.into(),
-            async_event_cr: nq.id().into(),
-            ..Default::default()
-        })?;
+        send_events_to(firmware, &nq)?;
         let completion_ring = |firmware: &mut Firmware| {
             let request = RingAllocRequest {
                 enables: RingAllocRequest::ENABLES_NQ_RING_ID_VALID.into(),
@@ -180,8 +177,12 @@ impl Ethernet {
                 0 => VnicCfgRequest::FLAGS_ROCE_DUAL_VNIC_MODE,
                 _ => VnicCfgRequest::FLAGS_ROCE_MIRRORING_CAPABLE_VNIC_MODE,
             };
+        let vlan_mode = match settings.strips_vlan {
+            true => VnicCfgRequest::FLAGS_VLAN_STRIP_MODE,
+            false => 0,
+        };
         firmware.call(VnicCfgRequest {
-            flags: roce_mode.into(),
+            flags: (roce_mode | vlan_mode).into(),
             enables: (VnicCfgRequest::ENABLES_DEFAULT_RX_RING_ID
                 | VnicCfgRequest::ENABLES_DEFAULT_CMPL_RING_ID)
                 .into(),
@@ -233,4 +234,23 @@ impl Ethernet {
         }
         firmware.call(taking(RxMask::MASK_ALL_MCAST)).map(drop)
     }
+}
+
+fn send_events_to(firmware: &mut Firmware, nq: &Ring) -> Result<(), Error> {
+    let async_event_cr = nq.id().into();
+    let reply = if firmware.is_virtual {
+        firmware.call(FuncVfCfgRequest {
+            enables: FuncVfCfgRequest::ENABLES_ASYNC_EVENT_CR.into(),
+            async_event_cr,
+            ..Default::default()
+        })
+    } else {
+        firmware.call(FuncCfgRequest {
+            fid: SELF_ID.into(),
+            enables: FuncCfgRequest::ENABLES_ASYNC_EVENT_CR.into(),
+            async_event_cr,
+            ..Default::default()
+        })
+    };
+    reply.map(drop)
 }

@@ -2,23 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use bnxt_hsi::hwrm::{ErrorRecoveryQcfgRequest, ErrorRecoveryQcfgResponse};
+use bnxt_hsi::hwrm::ErrorRecoveryQcfgResponse;
 use bnxt_hsi::regs::firmware_status::{CODE_MASK, HEALTHY, RECOVERING};
 use bnxt_hsi::regs::{
     FALLBACK_STATUS, GrcWindow, Location, STATUS_LOCATOR, STATUS_SIGNATURE, STATUS_SIGNATURE_MASK,
 };
 
 use super::Firmware;
-use crate::{Error, Failure};
+use crate::Failure;
 
 /// Between two looks at the status word of an idle device.
 const STATUS_PERIOD: Duration = Duration::from_millis(100);
 /// Replaces a shorter period of firmware's between two looks at the heartbeat.
 const MIN_HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 /// Firmware's unit of time.
-const DECISECOND: Duration = Duration::from_millis(100);
-/// In that unit: the least that a reset takes, if its announcement does not say.
-const DEFAULT_RESET_TIME: u8 = 20;
+pub(super) const DECISECOND: Duration = Duration::from_millis(100);
 /// After this many looks in a row without a beat, firmware is dead.
 const MAX_MISSED_BEATS: u32 = 3;
 /// The class code, which is never all ones. Unlike the ids, VFIO reads it from the device.
@@ -30,14 +28,25 @@ pub(super) struct Health {
     status: Option<Location>,
     next_look: Option<Instant>,
     watchdog: Option<Watchdog>,
-    /// When a reset that firmware has announced will be over, at the earliest.
-    pub(super) reset_ends: Option<Instant>,
+}
+
+/// What the status word says of firmware.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    /// The whole card reads as all ones.
+    Unreachable,
+    Starting,
+    Running,
+    Recovering,
+    Stopped,
 }
 
 #[derive(Clone, Copy)]
 struct Watchdog {
     heartbeat: Location,
     resets: Location,
+    /// Their count when the device was opened.
+    first_resets: u32,
     period: Duration,
     /// Present while firmware wants to be watched.
     last: Option<Sample>,
@@ -47,12 +56,12 @@ struct Watchdog {
 struct Sample {
     time: Instant,
     heartbeat: u32,
-    resets: u32,
     missed_beats: u32,
 }
 
 impl Firmware {
-    pub(super) fn is_removed(&self) -> bool {
+    /// Whether the card reads as all ones, as it does when it resets or has been removed.
+    pub(super) fn is_unreachable(&self) -> bool {
         self.read_register(CLASS_CODE) == u32::MAX
     }
 
@@ -92,65 +101,96 @@ impl Firmware {
         });
     }
 
-    /// Completes "firmware ...".
-    pub(super) fn describe_status(&self) -> String {
-        let status = self
-            .health
-            .status
-            .map_or(0, |location| self.read_register(location));
-        let state = match status & CODE_MASK {
-            HEALTHY => "is running",
-            ..HEALTHY => "is starting",
-            _ if status & RECOVERING != 0 => "is recovering from an error",
-            _ => "has stopped",
-        };
-        format!("{state} ({status:#x})")
+    /// Zero comes from a firmware that keeps no status.
+    fn status_word(&self) -> u32 {
+        let location = self.health.status;
+        location.map_or(0, |location| self.read_register(location))
     }
 
-    /// Gives the device up if it is gone, or if firmware's status word is bad.
-    pub(super) fn check_status(&mut self) {
-        // Zero comes from a firmware that keeps no status.
-        match self
-            .health
-            .status
-            .map(|location| self.read_register(location))
-        {
-            Some(0) => {}
-            Some(status) if status & CODE_MASK == HEALTHY => {}
-            _ if self.is_removed() => self.fail(Failure::Removed),
-            Some(status) => self.fail(Failure::Unhealthy(status)),
-            None => {}
+    fn interpret(&self, word: u32) -> Status {
+        match word & CODE_MASK {
+            HEALTHY => Status::Running,
+            _ if self.is_unreachable() => Status::Unreachable,
+            _ if word == 0 => Status::Running,
+            ..HEALTHY => Status::Starting,
+            _ if word & RECOVERING != 0 => Status::Recovering,
+            _ => Status::Stopped,
         }
     }
 
-    /// Asks where the heartbeat is. Returns whether firmware told.
-    pub(crate) fn locate_watchdog(&mut self) -> Result<bool, Error> {
-        let reply = self.call(ErrorRecoveryQcfgRequest::default());
-        let Some(reply): Option<ErrorRecoveryQcfgResponse> = self.optional(reply)? else {
-            return Ok(false);
-        };
-        self.health.status = Some(Location::decode(reply.fw_health_status_reg.get()));
-        self.health.watchdog = Some(Watchdog {
-            heartbeat: Location::decode(reply.fw_heartbeat_reg.get()),
-            resets: Location::decode(reply.fw_reset_cnt_reg.get()),
-            period: (DECISECOND * reply.driver_polling_freq.get()).max(MIN_HEARTBEAT_PERIOD),
-            last: None,
-        });
-        Ok(true)
+    pub(super) fn status(&self) -> Status {
+        self.interpret(self.status_word())
     }
 
-    /// Notes that firmware will reset once its drivers have left, and needs at least so long.
-    pub(crate) fn expect_reset(&mut self, deciseconds: u8) {
-        let deciseconds = if deciseconds == 0 {
-            DEFAULT_RESET_TIME
-        } else {
-            deciseconds
+    /// Completes "firmware ...".
+    pub(super) fn describe_status(&self) -> String {
+        let word = self.status_word();
+        let state = match self.interpret(word) {
+            Status::Unreachable => "cannot be reached",
+            Status::Starting => "is starting",
+            Status::Running if word == 0 => "keeps no status",
+            Status::Running => "is running",
+            Status::Recovering => "is recovering from an error",
+            Status::Stopped => "has stopped",
         };
-        self.health.reset_ends = Some(self.now() + DECISECOND * deciseconds.into());
+        format!("{state} ({word:#x})")
+    }
+
+    /// Gives the device up if it does not answer, or if firmware's status word is bad.
+    pub(super) fn check_status(&mut self) {
+        let word = self.status_word();
+        match self.interpret(word) {
+            Status::Running => {}
+            Status::Unreachable => self.fail(Failure::Unreachable),
+            // The card has come back since that word was read.
+            _ if word == u32::MAX => self.fail(Failure::WasReset),
+            _ => self.fail(Failure::Unhealthy(word)),
+        }
+    }
+
+    pub(super) fn locate_watchdog(&mut self, plan: &ErrorRecoveryQcfgResponse) {
+        let resets = Location::decode(plan.fw_reset_cnt_reg.get());
+        self.health.status = Some(Location::decode(plan.fw_health_status_reg.get()));
+        self.health.watchdog = Some(Watchdog {
+            heartbeat: Location::decode(plan.fw_heartbeat_reg.get()),
+            resets,
+            first_resets: self.read_register(resets),
+            period: (DECISECOND * plan.driver_polling_freq.get()).max(MIN_HEARTBEAT_PERIOD),
+            last: None,
+        });
+    }
+
+    fn was_reset(&self, watchdog: &Watchdog) -> bool {
+        self.read_register(watchdog.resets) != watchdog.first_resets
+    }
+
+    /// Whether firmware is running and, as far as can be told, is not the one that was opened.
+    pub(super) fn has_restarted(&self) -> bool {
+        // Configuration space first: it alone may be read while the chip is in reset.
+        !self.is_unreachable()
+            && self.status() == Status::Running
+            && (self.health.watchdog).is_none_or(|watchdog| self.was_reset(&watchdog))
+    }
+
+    fn last_sample(&self) -> Option<(Watchdog, Sample)> {
+        let watchdog = self.health.watchdog?;
+        Some((watchdog, watchdog.last?))
+    }
+
+    pub(super) fn has_missed_a_beat(&self) -> bool {
+        self.last_sample()
+            .is_some_and(|(_, last)| last.missed_beats > 0)
+    }
+
+    /// Whether a heartbeat that had stopped has moved since.
+    pub(super) fn beats_again(&self) -> bool {
+        self.last_sample().is_some_and(|(watchdog, last)| {
+            last.missed_beats > 0 && self.read_register(watchdog.heartbeat) != last.heartbeat
+        })
     }
 
     /// Starts or stops watching the heartbeat, as firmware has asked.
-    pub(crate) fn enable_watchdog(&mut self, enabled: bool) {
+    pub(super) fn enable_watchdog(&mut self, enabled: bool) {
         self.health.watchdog = self.health.watchdog.map(|watchdog| Watchdog {
             last: enabled.then(|| self.sample(&watchdog)),
             ..watchdog
@@ -161,7 +201,6 @@ impl Firmware {
         Sample {
             time: self.now(),
             heartbeat: self.read_register(watchdog.heartbeat),
-            resets: self.read_register(watchdog.resets),
             missed_beats: 0,
         }
     }
@@ -179,22 +218,17 @@ impl Firmware {
         }
         self.health.next_look = Some(now + STATUS_PERIOD);
         self.check_status();
-        let Some(
-            watchdog @ Watchdog {
-                last: Some(last), ..
-            },
-        ) = self.health.watchdog
-        else {
+        let Some((watchdog, last)) = self.last_sample() else {
             return;
         };
-        if now.duration_since(last.time) < watchdog.period {
+        if self.failure().is_some() || now.duration_since(last.time) < watchdog.period {
             return;
         }
         let mut sample = self.sample(&watchdog);
         if sample.heartbeat == last.heartbeat {
             sample.missed_beats = last.missed_beats + 1;
         }
-        if sample.resets != last.resets {
+        if self.was_reset(&watchdog) {
             self.fail(Failure::WasReset);
         } else if sample.missed_beats == MAX_MISSED_BEATS {
             self.fail(Failure::NoHeartbeat);

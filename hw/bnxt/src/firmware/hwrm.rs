@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use bnxt_dma::{DmaBuf, DmaSpace, PAGE_SIZE};
 use bnxt_hsi::hwrm::{
-    Command, DEFAULT_WINDOW_LENGTH, FuncResetRequest, INTERFACE_VERSION, NO_RING, RequestHeader,
-    ResponseHeader, SELF_ID, ShortRequest, VerGetRequest, VerGetResponse, read_padded, status,
+    COPROCESSOR_ID, Command, DEFAULT_WINDOW_LENGTH, FuncResetRequest, FwResetRequest,
+    INTERFACE_VERSION, NO_RING, RequestHeader, ResponseHeader, SELF_ID, ShortRequest,
+    VerGetRequest, VerGetResponse, read_padded, status,
 };
-use bnxt_hsi::regs::{HWRM_TRIGGER, HWRM_WINDOW};
+use bnxt_hsi::regs::{COPROCESSOR_TRIGGER, COPROCESSOR_WINDOW, HWRM_TRIGGER, HWRM_WINDOW};
 use zerocopy::IntoBytes;
 
 use super::{BUG_REMEDY, Firmware, Outcome, RESOURCES_REMEDY};
@@ -27,6 +28,10 @@ const READY_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// For `FUNC_RESET`, which may have to destroy all the QPs of a driver that was killed.
 const RESET_TIMEOUT: Duration = Duration::from_secs(40);
+/// For a RoCE command, if firmware does not say how long its slowest command takes.
+const DEFAULT_LONGEST_TIMEOUT: Duration = Duration::from_secs(40);
+/// Replaces a longer one of firmware's.
+const MAX_LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
 /// After this many unanswered requests, each of which costs a buffer, the device is given up.
 const MAX_UNANSWERED: u32 = 3;
 
@@ -38,6 +43,9 @@ pub(super) struct Mailbox {
     max_request: usize,
     always_short: bool,
     timeout: Duration,
+    /// For the slowest commands, such as destroying a QP just after the link has changed.
+    pub(super) longest_timeout: Duration,
+    pub(super) has_coprocessor: bool,
     unanswered: u32,
 }
 
@@ -50,6 +58,8 @@ impl Mailbox {
             max_request: DEFAULT_WINDOW_LENGTH,
             always_short: false,
             timeout: FIRST_TIMEOUT,
+            longest_timeout: DEFAULT_LONGEST_TIMEOUT,
+            has_coprocessor: false,
             unanswered: 0,
         })
     }
@@ -69,6 +79,25 @@ impl Mailbox {
             .max(DEFAULT_WINDOW_LENGTH);
         self.always_short = version.dev_caps_cfg.get() & SHORT_ONLY == SHORT_ONLY;
         self.timeout = Duration::from_millis(version.def_req_timeout.get().into()).max(MIN_TIMEOUT);
+        self.longest_timeout = match version.max_req_timeout.get() {
+            0 => DEFAULT_LONGEST_TIMEOUT,
+            seconds => Duration::from_secs(seconds.into()).clamp(MIN_TIMEOUT, MAX_LONGEST_TIMEOUT),
+        };
+        self.has_coprocessor =
+            version.dev_caps_cfg.get() & VerGetResponse::DEV_CAPS_CFG_KONG_MB_CHNL_SUPPORTED != 0;
+    }
+
+    /// The bytes for the window. `request` has all but its header.
+    fn frame(&mut self, code: u16, target: u16, request: &[u8]) -> Vec<u8> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let header = RequestHeader {
+            req_type: code.into(),
+            cmpl_ring: NO_RING.into(),
+            seq_id: self.sequence.into(),
+            target_id: target.into(),
+            resp_addr: (self.buffer.iova() + REPLY_AT as u64).into(),
+        };
+        [header.as_bytes(), &request[size_of::<RequestHeader>()..]].concat()
     }
 
     /// The whole reply to the latest request, once it is there.
@@ -136,6 +165,21 @@ impl Firmware {
             .map(drop)
     }
 
+    /// Has the coprocessor reset the chip. The card cannot reach memory by now, so it cannot reply.
+    pub(super) fn ask_coprocessor_for_reset(&mut self) {
+        let request = FwResetRequest {
+            embedded_proc_type: FwResetRequest::EMBEDDED_PROC_TYPE_CHIP,
+            selfrst_status: FwResetRequest::SELFRST_STATUS_SELFRSTASAP,
+            flags: FwResetRequest::FLAGS_RESET_GRACEFUL,
+            ..Default::default()
+        };
+        let mut window =
+            (self.hwrm).frame(FwResetRequest::CODE, COPROCESSOR_ID, request.as_bytes());
+        window.resize(self.hwrm.window, 0);
+        self.write_words(COPROCESSOR_WINDOW, &window);
+        self.control.write32(COPROCESSOR_TRIGGER, 1);
+    }
+
     /// Sends a request, whose header is filled in here, and waits for its reply.
     pub(crate) fn call<C>(&mut self, request: C) -> Result<C::Response, Error>
     where
@@ -191,15 +235,7 @@ impl Firmware {
             )));
         }
         let mailbox = &mut self.hwrm;
-        mailbox.sequence = mailbox.sequence.wrapping_add(1);
-        let header = RequestHeader {
-            req_type: code.into(),
-            cmpl_ring: NO_RING.into(),
-            seq_id: mailbox.sequence.into(),
-            target_id: SELF_ID.into(),
-            resp_addr: (mailbox.buffer.iova() + REPLY_AT as u64).into(),
-        };
-        let mut window = [header.as_bytes(), &request[size_of::<RequestHeader>()..]].concat();
+        let mut window = mailbox.frame(code, SELF_ID, request);
         if mailbox.always_short || window.len() > mailbox.window {
             mailbox.buffer.copy_in(REQUEST_AT, &window);
             let short = ShortRequest {
@@ -239,6 +275,10 @@ fn remedy(status: u16) -> &'static str {
         status::RESOURCE_ALLOC_ERROR => RESOURCES_REMEDY,
         status::RESOURCE_ACCESS_DENIED => {
             "Use the function that owns the port, or allow it in the card's firmware settings"
+        }
+        status::PF_UNAVAILABLE => {
+            "Load bnxt_en and bnxt_re, and bring up the physical function's interface, which \
+             `pmd-ctl devices` shows"
         }
         status::HOT_RESET_PROGRESS | status::BUSY | status::RESOURCE_LOCKED => {
             "Try again in a few seconds"

@@ -3,6 +3,7 @@
 mod health;
 mod hwrm;
 mod rcfw;
+mod recovery;
 mod resources;
 
 use std::collections::BTreeSet;
@@ -10,13 +11,13 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bnxt_dma::DmaSpace;
-use bnxt_hsi::regs::{CONTROL_BAR, DOORBELL_BAR};
+use bnxt_hsi::regs::{CONTROL_BAR, Chip, DOORBELL_BAR};
 use bnxt_vfio::{Bar, PciFunction};
 
 pub(crate) use resources::{CLOSING, Held};
 
-use crate::journal::{self, Entry, Message};
-use crate::{Clock, Error, Failure, Journal};
+use crate::command_log::{self, Entry, Message};
+use crate::{Clock, CommandLog, Error, Failure};
 
 const BUG_REMEDY: &str = "Update the card's firmware; if that does not help, report it with the \
                           file that `pmd-ctl doctor --probe` writes";
@@ -26,15 +27,18 @@ const RESOURCES_REMEDY: &str = "Ask for fewer or smaller objects, or free some o
 /// Owns the PCI function. Dropping it undoes, in order, everything that it was asked to hold.
 pub(crate) struct Firmware {
     function: Box<dyn PciFunction>,
+    /// Whether it is an SR-IOV virtual function.
+    pub(crate) is_virtual: bool,
     pub(crate) dma: DmaSpace,
     pub(crate) control: Bar,
     pub(crate) doorbells: Bar,
     clock: Box<dyn Clock>,
     opened: Instant,
-    journal: Journal,
+    command_log: CommandLog,
     /// What is being done, for errors.
     pub(crate) step: &'static str,
     health: health::Health,
+    recovery: recovery::Recovery,
     hwrm: hwrm::Mailbox,
     rcfw: Option<rcfw::Channel>,
     resources: BTreeSet<Held>,
@@ -67,10 +71,10 @@ impl Firmware {
     pub(crate) fn attach(
         mut function: Box<dyn PciFunction>,
         clock: Box<dyn Clock>,
-        journal: Journal,
+        command_log: CommandLog,
     ) -> Result<Self, Error> {
         let step = "attaching to the PCI function";
-        journal.push(Duration::ZERO, Entry::Step(step));
+        command_log.push(Duration::ZERO, Entry::Step(step));
         let pci = |reason| Error::Pci { step, reason };
         let dma = function.dma();
         let mut firmware = Self {
@@ -78,16 +82,19 @@ impl Firmware {
             doorbells: function.bar(DOORBELL_BAR).map_err(pci)?,
             hwrm: hwrm::Mailbox::new(&dma)?,
             opened: clock.now(),
+            is_virtual: Chip::of_virtual_function(function.ids().device).is_some(),
             function,
             dma,
             clock,
-            journal,
+            command_log,
             step,
             health: health::Health::default(),
+            recovery: recovery::Recovery::default(),
             rcfw: None,
             resources: BTreeSet::new(),
             state: State::Running,
         };
+        firmware.await_presence()?;
         firmware.reset_pci();
         firmware.pci(|function| function.set_bus_master(true))?;
         Ok(firmware)
@@ -96,7 +103,7 @@ impl Firmware {
     /// Not every platform can reset a function; `FUNC_RESET` at the next open then has to do.
     fn reset_pci(&mut self) {
         if let Err(reason) = self.function.reset()
-            && !self.is_removed()
+            && !self.is_unreachable()
         {
             self.note(format!("the PCI reset failed: {reason}"));
         }
@@ -126,7 +133,7 @@ impl Firmware {
     }
 
     fn record(&self, entry: Entry) {
-        self.journal
+        self.command_log
             .push(self.now().duration_since(self.opened), entry);
     }
 
@@ -185,10 +192,13 @@ impl Firmware {
             return;
         }
         self.record(Entry::Note(format!("giving the device up: {failure}")));
-        self.state = match self.function.set_bus_master(false) {
-            Ok(()) => State::Dead(failure),
-            Err(_) if self.is_removed() => State::Dead(failure),
-            Err(_) => State::Runaway(failure),
+        // A card that reads as all ones has lost every context, and with it every address.
+        let is_cut_off = self.is_unreachable()
+            || self.function.set_bus_master(false).is_ok()
+            || self.is_unreachable();
+        self.state = match is_cut_off {
+            true => State::Dead(failure),
+            false => State::Runaway(failure),
         };
     }
 
@@ -223,6 +233,7 @@ impl Firmware {
                 return Ok(Some(found));
             }
             self.check_status();
+            self.check_health();
             self.check_alive()?;
             if late {
                 return Ok(None);
@@ -240,7 +251,7 @@ impl Firmware {
         to_message: impl FnOnce(&Reply) -> Message,
     ) -> Result<Reply, Error> {
         let step = self.step;
-        let values = || journal::values(request.as_ref());
+        let values = || command_log::values(request.as_ref());
         let result = outcome.and_then(|outcome| match outcome {
             Outcome::Answered(reply) => Ok(reply),
             Outcome::Refused {

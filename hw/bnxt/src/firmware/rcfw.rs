@@ -1,7 +1,6 @@
 //! The channel to the RoCE firmware: commands on the CMDQ, replies and errors on the CREQ.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use bnxt_dma::{DmaBuf, PAGE_SIZE};
 use bnxt_hsi::doorbell::Kind;
@@ -15,10 +14,6 @@ use super::{BUG_REMEDY, Firmware, Held, Outcome, RESOURCES_REMEDY};
 use crate::ring::Ring;
 use crate::{CqFault, CqId, Error, Event, Failure, QpFault, Qpn};
 
-/// Firmware that takes longer has stalled. What became of the command is then unknown, and only a
-/// reset can settle it.
-const TIMEOUT: Duration = Duration::from_secs(8);
-
 pub(super) struct Channel {
     cmdq: DmaBuf,
     creq: Ring,
@@ -29,6 +24,7 @@ pub(super) struct Channel {
     commands: u64,
     /// Errors that wait for `next_roce_event`; at most as many as the CREQ holds.
     events: VecDeque<Event>,
+    function_errors: u64,
 }
 
 impl Channel {
@@ -54,9 +50,11 @@ impl Channel {
 impl Firmware {
     /// Tells firmware where commands and replies go.
     pub(crate) fn start_roce_channel(&mut self, creq: Ring) -> Result<(), Error> {
+        // One block, which firmware has only ever seen aligned to its size.
+        let size = CMDQ_SLOTS * SLOT_SIZE;
         let cmdq = self
             .dma
-            .alloc(CMDQ_SLOTS * SLOT_SIZE, "the RoCE command queue")?;
+            .alloc_aligned(size, size, "the RoCE command queue")?;
         let side_buffer = self.dma.alloc(PAGE_SIZE, "the RoCE firmware's answers")?;
         creq.notify(Kind::NqArm);
         self.write_words(
@@ -70,6 +68,7 @@ impl Firmware {
             producer: 0,
             commands: 0,
             events: VecDeque::new(),
+            function_errors: 0,
         });
         Ok(())
     }
@@ -132,12 +131,14 @@ impl Firmware {
         self.control
             .write32(mailbox::TRIGGER, mailbox::TRIGGER_VALUE);
 
-        let Some(reply) = self.wait(TIMEOUT, |firmware| firmware.drain_creq(Some(cookie)))? else {
+        let timeout = self.hwrm.longest_timeout;
+        let Some(reply) = self.wait(timeout, |firmware| firmware.drain_creq(Some(cookie)))? else {
+            // What became of the command is unknown, and only a reset can settle it.
             self.fail(Failure::Stalled(C::NAME));
             if let Err(runaway @ Error::Runaway { .. }) = self.check_alive() {
                 return Err(runaway);
             }
-            return Ok(Outcome::TimedOut(TIMEOUT));
+            return Ok(Outcome::TimedOut(timeout));
         };
         Ok(match reply.status {
             status::SUCCESS => Outcome::Answered(reply),
@@ -170,7 +171,10 @@ impl Firmware {
                     answer = Some(reply)
                 }
                 (entry_kind::FUNC_EVENT, code @ func_error::TX_WQE..=func_error::TIMER) => {
-                    self.fail(Failure::Engine(func_error::describe(code)));
+                    // The queues that it harms fail by themselves, and the others go on.
+                    self.channel().function_errors += 1;
+                    let error = func_error::describe(code);
+                    self.note(format!("the RDMA engine reports an error: {error}"));
                 }
                 _ => self.note(format!("ignoring an unexpected CREQ entry: {entry:02x?}")),
             }
@@ -230,6 +234,15 @@ impl Firmware {
                 _ => true,
             });
         }
+    }
+
+    pub(crate) fn ring_creq_again(&mut self) {
+        self.channel().creq.notify(Kind::NqArm);
+    }
+
+    /// How many errors of the RDMA engine belonged to no one queue.
+    pub(crate) fn function_errors(&mut self) -> u64 {
+        self.channel().function_errors
     }
 
     /// Whether [`next_roce_event`](Self::next_roce_event) has anything to look at.

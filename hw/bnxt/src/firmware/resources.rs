@@ -40,6 +40,7 @@ pub(crate) enum Held {
     CompletionRing(u16),
     EthernetNq(u16),
     EthernetCounters(u32),
+    PhyLoopback,
     Link,
     InterfaceUp,
     Registration,
@@ -188,6 +189,12 @@ impl Firmware {
                     }
                 )
             }
+            Held::PhyLoopback => send!(
+                call,
+                PortPhyCfgRequest {
+                    enables: PortPhyCfgRequest::ENABLES_LPBK
+                }
+            ),
             Held::Link => send!(
                 call,
                 PortPhyCfgRequest {
@@ -234,7 +241,7 @@ impl Firmware {
         }
         let disconnected = self.disconnect();
         self.state = State::Closed;
-        if self.is_removed() {
+        if self.is_unreachable() {
             Ok(())
         } else {
             result.and(disconnected)
@@ -242,12 +249,16 @@ impl Firmware {
     }
 
     fn disconnect(&mut self) -> Result<(), Error> {
-        let quiet = self.pci(|function| function.enable_msix(0).map(drop));
-        let stopped = self.pci(|function| function.set_bus_master(false));
-        // Otherwise the next owner could meet the old firmware, and lose it half-way through.
-        while self.health.reset_ends.is_some_and(|end| self.now() < end) {
+        // A reset of the function, ours or the kernel's, must not meet one of the whole chip; nor
+        // must the next owner meet the old firmware, and lose it half-way through.
+        while self.advance_recovery() {
             self.relax();
         }
+        if self.is_unreachable() {
+            return Ok(());
+        }
+        let quiet = self.pci(|function| function.enable_msix(0).map(drop));
+        let stopped = self.pci(|function| function.set_bus_master(false));
         self.reset_pci();
         quiet.and(stopped)
     }

@@ -52,6 +52,17 @@ impl Phy {
         Ok(link)
     }
 
+    /// Turns all that the port sends back into it, until the device is closed.
+    pub(crate) fn loop_back(firmware: &mut Firmware) -> Result<(), Error> {
+        firmware.call(Request {
+            enables: Request::ENABLES_LPBK.into(),
+            lpbk: Request::LPBK_LOCAL,
+            ..Default::default()
+        })?;
+        firmware.hold(Held::PhyLoopback);
+        Ok(())
+    }
+
     /// The request that applies the present settings again.
     fn restart(&self, state: &State) -> Request {
         let new_speeds = self.flags & PortPhyQcapsResponse::FLAGS2_SPEEDS2_SUPPORTED != 0;

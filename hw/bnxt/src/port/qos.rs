@@ -2,6 +2,8 @@
 //!
 //! These are settings of the port. As under Linux, they outlive the driver.
 
+use std::iter::once;
+
 use bnxt_dma::{DmaBuf, PAGE_SIZE};
 use bnxt_hsi::hwrm::{
     AppPriority, Bandwidth, CosQueue, DscpMapping, FwGetStructuredDataRequest,
@@ -21,45 +23,78 @@ const DSCP_BITS: u8 = 6;
 const SHARE: u8 = 50;
 const HUNDREDTHS: u32 = 100;
 
-/// The port's class-of-service queues, without the one for congestion notifications.
+/// A class-of-service queue.
+#[derive(Clone, Copy)]
+struct Queue {
+    id: u8,
+    /// Its place in firmware's list, not counting the queue of congestion notifications.
+    place: usize,
+    is_lossless: bool,
+    is_for_roce: bool,
+}
+
+/// The port's class-of-service queues.
 pub(crate) struct Queues {
-    usable: Vec<CosQueue>,
-    /// With that one.
     count: usize,
-    configurable: bool,
-    /// Indexes into `usable`.
-    ethernet: usize,
-    roce: usize,
+    ethernet: Queue,
+    /// The queue that RoCE can be given, if the port has a second one.
+    roce: Option<Queue>,
 }
 
 impl Queues {
     pub(crate) fn query(firmware: &mut Firmware, config: &Config) -> Result<Self, Error> {
         let reply = firmware.call(QueueQportcfgRequest::default())?;
-        let all = reply
-            .queues
-            .iter()
-            .take(reply.max_configurable_queues.into());
-        let usable: Vec<_> = all
-            .clone()
-            .filter(|queue| queue.service_profile != CosQueue::LOSSY_ROCE_CNP)
-            .copied()
+        Self::choose(&reply, config.pfc)
+            .ok_or_else(|| firmware.implausible("the port has no queue to send from"))
+    }
+
+    fn choose(reply: &QueueQportcfgResponse, pfc: bool) -> Option<Self> {
+        let has = |flag: u8| reply.queue_cfg_info & flag != 0;
+        let is_typed = has(QueueQportcfgResponse::QUEUE_CFG_INFO_USE_PROFILE_TYPE);
+        let count = reply.queues.len().min(reply.max_configurable_queues.into());
+        let types = once(reply.queue_id0_service_profile_type).chain(reply.service_profile_types);
+        let listed = reply.queues[..count].iter().zip(types);
+        let mut places = 0..;
+        let usable: Vec<Queue> = listed
+            .filter_map(|(queue, kind)| {
+                let is_lossless = queue.service_profile == CosQueue::LOSSLESS_ROCE;
+                let (is_for_roce, is_for_cnps) = match is_typed {
+                    true => (
+                        kind & CosQueue::TYPE_ROCE != 0,
+                        kind & CosQueue::TYPE_CNP != 0,
+                    ),
+                    false => (
+                        is_lossless,
+                        queue.service_profile == CosQueue::LOSSY_ROCE_CNP,
+                    ),
+                };
+                if is_for_cnps && !is_for_roce {
+                    return None;
+                }
+                Some(Queue {
+                    id: queue.id,
+                    place: places.next()?,
+                    is_lossless,
+                    is_for_roce,
+                })
+            })
             .collect();
-        if usable.is_empty() {
-            return Err(firmware.implausible("the port has no queue to send from"));
-        }
-        // RoCE is the second traffic class, which moves to a lossless queue if it needs one.
-        let is_lossless = |queue: &CosQueue| queue.service_profile == CosQueue::LOSSLESS_ROCE;
-        let roce = match usable.iter().position(is_lossless) {
-            Some(lossless) if config.pfc && !usable.get(1).is_some_and(is_lossless) => lossless,
-            _ => 1,
-        };
-        Ok(Self {
-            configurable: usable.len() > 1
-                && reply.queue_cfg_info & QueueQportcfgResponse::QUEUE_CFG_INFO_ASYM_CFG == 0,
-            count: all.count(),
-            ethernet: usize::from(roce == 0 && usable.len() > 1),
-            roce,
-            usable,
+        // RoCE is the second traffic class, unless firmware's types or PFC call for another queue.
+        let suits =
+            |queue: &&Queue| (queue.is_for_roce || !is_typed) && (queue.is_lossless || !pfc);
+        let second = usable.get(1);
+        let roce = second
+            .filter(suits)
+            .or_else(|| usable.iter().find(suits))
+            .or(second);
+        let other = usable
+            .iter()
+            .find(|queue| roce.is_some_and(|roce| roce.place != queue.place));
+        let is_symmetric = !has(QueueQportcfgResponse::QUEUE_CFG_INFO_ASYM_CFG);
+        Some(Self {
+            count,
+            ethernet: *other.or(usable.first())?,
+            roce: roce.copied().filter(|_| other.is_some() && is_symmetric),
         })
     }
 
@@ -69,7 +104,7 @@ impl Queues {
 
     /// The id of the queue that Ethernet frames are sent from.
     pub(crate) fn ethernet_queue(&self) -> u8 {
-        self.usable[self.ethernet].id
+        self.ethernet.id
     }
 
     /// Gives RoCE `priority`, and whatever else `config` asks for with it.
@@ -80,17 +115,17 @@ impl Queues {
         priority: u8,
     ) -> Result<(), Error> {
         const REMEDY: &str = "Enable more queues in the card's firmware settings, or do without";
-        if !self.configurable {
+        let Some(roce) = self.roce else {
             return Err(
                 firmware.unsupported("the port has no second queue to give a priority", REMEDY)
             );
-        }
-        if config.pfc && self.usable[self.roce].service_profile != CosQueue::LOSSLESS_ROCE {
+        };
+        if config.pfc && !roce.is_lossless {
             return Err(firmware.unsupported("the port has no lossless queue for PFC", REMEDY));
         }
-        self.share_link(firmware)?;
+        self.share_link(firmware, roce)?;
         let mut cos_queue_ids = [self.ethernet_queue(); PRIORITIES];
-        cos_queue_ids[usize::from(priority)] = self.usable[self.roce].id;
+        cos_queue_ids[usize::from(priority)] = roce.id;
         firmware.call(QueuePri2cosCfgRequest {
             flags: (QueuePri2cosCfgRequest::FLAGS_PATH_BIDIR | QueuePri2cosCfgRequest::FLAGS_IVLAN)
                 .into(),
@@ -115,7 +150,7 @@ impl Queues {
         Ok(())
     }
 
-    fn share_link(&self, firmware: &mut Firmware) -> Result<(), Error> {
+    fn share_link(&self, firmware: &mut Firmware, roce: Queue) -> Result<(), Error> {
         let bandwidth = Bandwidth {
             min_bw: ((u32::from(SHARE) * HUNDREDTHS) | Bandwidth::UNIT_PERCENT_1_100).into(),
             tsa_assign: Bandwidth::TSA_ETS,
@@ -123,10 +158,14 @@ impl Queues {
             ..Default::default()
         };
         let mut request = QueueCos2bwCfgRequest::default();
-        for index in [self.ethernet, self.roce] {
-            let queue_id = self.usable[index].id;
-            request.enables |= 1 << index;
-            match index.checked_sub(1) {
+        for Queue {
+            id: queue_id,
+            place,
+            ..
+        } in [self.ethernet, roce]
+        {
+            request.enables |= 1 << place;
+            match place.checked_sub(1) {
                 None => (request.queue_id0, request.queue0) = (queue_id, bandwidth),
                 Some(other) => {
                     request.others[other] = QueueBandwidth {

@@ -141,6 +141,12 @@ impl Cq {
         self.arming.arm(&self.ring, arm, &mut self.doorbell);
     }
 
+    /// Makes good its doorbells, after [`Event::DoorbellsLost`](crate::Event::DoorbellsLost).
+    pub fn ring_again(&mut self) {
+        self.ring.ring(&mut self.doorbell);
+        self.arming.ring_again(&self.ring, &mut self.doorbell);
+    }
+
     /// What firmware calls it.
     pub fn id(&self) -> CqId {
         CqId(self.ring.id())

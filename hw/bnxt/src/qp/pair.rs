@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Evidence, QpInfo, QpReport, RecvQueue, SendQueue};
-use crate::queues::{ReceiveRing, RingError, SendRing, SendShape, Shape};
+use crate::queues::{DoorbellWriter, ReceiveRing, RingError, SendRing, SendShape, Shape};
 use crate::{
     CqId, Device, DoorbellPage, Error, PdId, QpKind, QpSpec, QpState, Qpn, Receive, SrqId,
     Transition,
@@ -256,6 +256,19 @@ impl<B> Qp<B> {
         self.sq.reset();
         if let Some(rq) = &mut self.rq {
             rq.reset();
+        }
+    }
+
+    /// Makes good its doorbells, after [`Event::DoorbellsLost`](crate::Event::DoorbellsLost).
+    pub fn ring_again(&self, doorbell: &mut DoorbellWriter) {
+        if self.state.has_failed() {
+            return;
+        }
+        if self.sq.outstanding() > 0 {
+            self.sq.ring(doorbell);
+        }
+        if let Some(rq) = self.rq.as_ref().filter(|rq| rq.ring.outstanding() > 0) {
+            rq.ring(doorbell);
         }
     }
 

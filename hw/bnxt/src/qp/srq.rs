@@ -119,6 +119,13 @@ impl<B> Srq<B> {
         self.ring.ring(doorbell);
     }
 
+    /// Makes good its doorbell, after [`Event::DoorbellsLost`](crate::Event::DoorbellsLost).
+    pub fn ring_again(&self, doorbell: &mut DoorbellWriter) {
+        if self.room < self.depth {
+            self.ring(doorbell);
+        }
+    }
+
     /// Ends the receive with this tag, if it is outstanding and `length` bytes fit it.
     #[inline(always)]
     pub(super) fn complete(&mut self, tag: u32, length: u32) -> Option<(u64, Option<B>)> {

@@ -142,6 +142,11 @@ impl CompletionRing {
     #[inline(never)]
     fn report(&mut self, writer: &mut DoorbellWriter) {
         self.stale = self.stale_at(self.cursor.position());
+        self.ring(writer);
+    }
+
+    /// Tells the card how many entries have been consumed, out of turn.
+    pub fn ring(&self, writer: &mut DoorbellWriter) {
         writer.ring(self.doorbell.at(self.position()));
     }
 

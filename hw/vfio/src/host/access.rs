@@ -25,6 +25,8 @@ impl Host {
         function.check_supported()?;
         let group = self.check_iommu(function)?;
         self.check_bound(function)?;
+        self.check_pf(function)?;
+        self.check_has_groups(group)?;
         if let Some(conflict) = self.group_conflicts(function, group).into_iter().next() {
             return Err(conflict);
         }
@@ -46,6 +48,20 @@ impl Host {
         })
     }
 
+    /// Refuses a kernel that lends devices through iommufd alone. The function must be bound.
+    pub(super) fn check_has_groups(&self, group: u32) -> Result<(), Problem> {
+        let has_groups =
+            self.has("/sys/class/misc/vfio") && self.has(&format!("/sys/class/vfio/{group}"));
+        if has_groups || !self.has("/sys/class/misc/iommu") {
+            return Ok(());
+        }
+        Err(Problem::new(
+            "this kernel lends devices only through iommufd, and the driver needs VFIO's groups",
+            "Boot a kernel that has CONFIG_VFIO_GROUP, and either CONFIG_VFIO_CONTAINER or \
+             CONFIG_IOMMUFD_VFIO_CONTAINER",
+        ))
+    }
+
     pub(super) fn open_node(&self, node: &str) -> io::Result<File> {
         File::options().read(true).write(true).open(self.path(node))
     }
@@ -58,6 +74,7 @@ impl Host {
         if function.is_bound() {
             return Ok(());
         }
+        self.check_has_no_vfs(function)?;
         let (address, binding) = (function.address, function.binding());
         let (state, remedy) = match self.has_vfio_driver() {
             true => ("", "Bind it"),

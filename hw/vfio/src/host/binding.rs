@@ -10,19 +10,22 @@ use super::functions::FORMER_INTERFACES;
 use super::{Function, Host, VFIO_DRIVER};
 use crate::Problem;
 
-const KERNEL_DRIVER: &str = "bnxt_en";
+pub(super) const KERNEL_DRIVER: &str = "bnxt_en";
 /// As `driver_override`, this lets any driver match again.
 const NO_OVERRIDE: &str = "\n";
 
 impl Host {
     /// Gives the function to vfio-pci, and returns its new state. On failure its driver gets it
-    /// back. Unless forced, a function that carries the kernel's routes is refused.
+    /// back. Unless forced, a function that carries the kernel's routes is refused; one that has
+    /// virtual functions always is.
     pub fn bind(&self, function: &Function, force: bool) -> Result<Function, Problem> {
         function.check_supported()?;
         self.check_iommu(function)?;
         if function.is_bound() {
+            self.remember_atomics(function);
             return Ok(function.clone());
         }
+        self.check_has_no_vfs(function)?;
         if !force {
             self.check_idle(function)?;
         }
@@ -33,7 +36,12 @@ impl Host {
             .and_then(|()| self.probe_again(function))
             .and_then(|after| expect_driver(after, VFIO_DRIVER));
         match &bound {
-            Ok(_) => self.remember_interface(function),
+            Ok(_) => {
+                // So that the name stays usable in commands, after the kernel has forgotten it.
+                let name = function.interfaces.first().map_or("", String::as_str);
+                self.remember(FORMER_INTERFACES, function, name);
+                self.remember_atomics(function);
+            }
             Err(_) => self.undo_bind(function),
         }
         bound
@@ -65,7 +73,9 @@ impl Host {
 
     /// Lets that user open a bound function, until it is unbound.
     pub fn grant(&self, function: &Function, uid: u32) -> Result<(), Problem> {
-        let node = group_node(self.check_iommu(function)?);
+        let group = self.check_iommu(function)?;
+        self.check_has_groups(group)?;
+        let node = group_node(group);
         chown(self.path(&node), Some(uid), None)
             .map_err(|reason| failure(format!("giving {node} to user {uid}"), &reason))
     }
@@ -125,14 +135,13 @@ impl Host {
         Err(Problem::new(cause, remedy).by(format!("sudo modprobe {name}")))
     }
 
-    /// Keeps the interface's name usable in commands, after the kernel has forgotten it.
-    fn remember_interface(&self, function: &Function) {
-        let folder = self.path(FORMER_INTERFACES);
-        let name = function.interfaces.first().map_or("", String::as_str);
-        let saved = fs::create_dir_all(&folder)
-            .and_then(|()| fs::write(folder.join(function.address.to_string()), name));
+    /// Notes something about a function in `folder`, until the next boot.
+    pub(super) fn remember(&self, folder: &str, function: &Function, text: &str) {
+        let path = self.path(folder);
+        let saved = fs::create_dir_all(&path)
+            .and_then(|()| fs::write(path.join(function.address.to_string()), text));
         if let Err(reason) = saved {
-            tracing::warn!("noting the name {name} in {FORMER_INTERFACES}: {reason}");
+            tracing::warn!("noting {text:?} in {folder}: {reason}");
         }
     }
 

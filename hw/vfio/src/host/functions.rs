@@ -9,8 +9,8 @@ const DEVICES: &str = "/sys/bus/pci/devices";
 /// Where `bind` notes the address of each interface that it takes from the kernel.
 pub(super) const FORMER_INTERFACES: &str = "/run/bnxt-pmd-interfaces";
 const CLASS_NETWORK: u8 = 0x02;
-const SUPPORTED: &str = "physical functions of Broadcom BCM575xx (14e4:1750-1752, 1800-1805) \
-                         and BCM576xx (14e4:1760-1763)";
+const SUPPORTED: &str = "Broadcom BCM575xx (14e4:1750-1752, 1800-1809) and BCM576xx \
+                         (14e4:1760-1763, 1819, 181b)";
 
 /// A PCI function as the kernel sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,12 +29,21 @@ pub struct Function {
     pub numa_node: Option<u32>,
     /// Its network interfaces in this namespace.
     pub interfaces: Vec<String>,
+    /// The function that it is a virtual function of, unless a hypervisor hides that.
+    pub physical_function: Option<PciAddress>,
+    /// Its virtual functions, in the order of their numbers.
+    pub virtual_functions: Vec<PciAddress>,
 }
 
 impl Function {
     /// Its generation, if it is a function that we drive.
     pub fn chip(&self) -> Option<Chip> {
-        Chip::of_physical_function(self.ids.device).filter(|_| self.ids.vendor == VENDOR_ID)
+        Chip::of_function(self.ids.device).filter(|_| self.ids.vendor == VENDOR_ID)
+    }
+
+    /// Whether it is a virtual function of a card that we drive.
+    pub fn is_virtual(&self) -> bool {
+        self.ids.vendor == VENDOR_ID && Chip::of_virtual_function(self.ids.device).is_some()
     }
 
     /// Whether vfio-pci has it.
@@ -48,11 +57,13 @@ impl Function {
             Chip::P5 => "BCM575xx",
             Chip::P7 => "BCM576xx",
         };
-        match (self.chip(), Chip::of_virtual_function(self.ids.device)) {
+        match self.chip() {
             _ if self.ids.vendor != VENDOR_ID => "another vendor's device".to_owned(),
-            (Some(chip), _) => format!("Broadcom {}", family(chip)),
-            (None, Some(chip)) => format!("a virtual function of a {}", family(chip)),
-            (None, None) => "an older or unknown Broadcom chip".to_owned(),
+            Some(chip) if self.is_virtual() => {
+                format!("Broadcom {} virtual function", family(chip))
+            }
+            Some(chip) => format!("Broadcom {}", family(chip)),
+            None => "an older or unknown Broadcom chip".to_owned(),
         }
     }
 
@@ -81,7 +92,7 @@ impl Function {
     }
 }
 
-fn file_of(address: PciAddress, name: &str) -> String {
+pub(super) fn file_of(address: PciAddress, name: &str) -> String {
     format!("{DEVICES}/{address}/{name}")
 }
 
@@ -117,14 +128,26 @@ impl Host {
             numa_node: node
                 .filter(|node| self.has(&format!("/sys/devices/system/node/node{node}/hugepages"))),
             interfaces: self.list(&file("net")),
+            physical_function: self.linked_function(address, "physfn"),
+            virtual_functions: self.virtual_functions(address),
         })
     }
 
-    /// Every network controller, supported or not.
+    /// The function that one of the links in a function's folder leads to.
+    pub(super) fn linked_function(&self, from: PciAddress, link: &str) -> Option<PciAddress> {
+        self.link_name(&file_of(from, link))?.parse().ok()
+    }
+
+    /// Every network controller, supported or not. Virtual functions follow their physical one.
     pub fn network_functions(&self) -> Vec<Function> {
         let addresses = self.list(DEVICES).into_iter();
         let functions = addresses.filter_map(|address| self.function(address).ok());
-        functions.filter(|function| function.is_network).collect()
+        let mut functions: Vec<_> = functions.filter(|function| function.is_network).collect();
+        functions.sort_by_cached_key(|function| {
+            let physical = function.physical_function.unwrap_or(function.address);
+            (physical, self.vf_number(function))
+        });
+        functions
     }
 
     /// The function with that PCI address or interface name, even a name that `bind` took away.
@@ -185,11 +208,12 @@ impl Host {
         }
     }
 
-    /// The supported functions, of which there is at least one.
+    /// The supported functions that can be bound, of which there is at least one.
     pub(super) fn cards(&self) -> Result<Vec<Function>, Problem> {
         let (cards, others): (Vec<_>, Vec<_>) = self
             .network_functions()
             .into_iter()
+            .filter(|function| function.chip().is_none() || function.virtual_functions.is_empty())
             .partition(|function| function.chip().is_some());
         if !cards.is_empty() {
             return Ok(cards);

@@ -3,11 +3,13 @@
 //! Opening a card and `pmd-ctl doctor` run the same checks, and so give the same messages.
 
 mod access;
+mod atomics;
 mod binding;
 mod functions;
 mod iommu;
 mod memory;
 mod network;
+mod sriov;
 mod survey;
 
 use std::fs;

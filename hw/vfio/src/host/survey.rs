@@ -18,7 +18,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    fn required(result: Result<String, Problem>) -> Self {
+    pub(super) fn required(result: Result<String, Problem>) -> Self {
         result.map_or_else(Self::Failure, Self::Good)
     }
 
@@ -41,7 +41,8 @@ pub struct Finding {
 impl Host {
     /// Checks the host, and whether this process could use a card with `memory` bytes for DMA.
     ///
-    /// Without a `card` it looks at those that are bound to vfio-pci or, if none is, at all.
+    /// Without a `card` it looks at those that are bound to vfio-pci or, if none is, at all, with
+    /// one virtual function standing for its siblings.
     /// It changes nothing, and disturbs no card.
     pub fn survey(&self, card: Option<Function>, memory: u64) -> Vec<Finding> {
         let of_host = |check, verdict| Finding {
@@ -82,6 +83,8 @@ impl Host {
         let mut cards = self.cards()?;
         if cards.iter().any(Function::is_bound) {
             cards.retain(Function::is_bound);
+        } else {
+            cards.dedup_by_key(|card| card.physical_function.unwrap_or(card.address));
         }
         Ok(cards)
     }
@@ -102,6 +105,7 @@ impl Host {
                 Verdict::required(group.clone().map(|group| format!("on; group {group}"))),
             ),
             ("driver", Verdict::required(bound)),
+            ("sriov", self.survey_sriov(card)),
         ];
         let mut in_use = false;
         if let Ok(group) = group {
@@ -127,6 +131,7 @@ impl Host {
                 checks.push(("access", access));
             }
         }
+        checks.push(("atomics", Verdict::advised(self.check_atomics(card))));
         // A card that is running has its pages already.
         let needed = if in_use { 0 } else { memory };
         checks.push((
@@ -138,6 +143,9 @@ impl Host {
 
     /// A warning means that the card is in use.
     fn survey_access(&self, card: &Function, group: u32) -> Verdict {
+        if let Err(problem) = self.check_has_groups(group) {
+            return Verdict::Failure(problem);
+        }
         // Opening the node would make a process that starts at this moment fail, so look first.
         if self.holder(group).is_some() {
             return Verdict::Warning(self.in_use(card, group));

@@ -245,15 +245,10 @@ fn a_group_node_out_of_reach_is_named() {
 #[test]
 fn an_unsupported_function_is_told_for_what_it_is() {
     let machine = Machine::new();
-    for (ids, what) in [
-        ("15b3:1750", "another vendor's"),
-        ("14e4:16d7", "older"),
-        ("14e4:1806", "virtual function of a BCM575xx"),
-        ("14e4:1819", "virtual function of a BCM576xx"),
-    ] {
+    for (ids, what) in [("15b3:1750", "another vendor's"), ("14e4:16d7", "older")] {
         machine.add_function(CARD, ids, Some("vfio-pci"), Some(GROUP));
         let problem = machine.obstacle("card");
-        assert_says(&problem, &[ids, what, "only physical functions of"]);
+        assert_says(&problem, &[ids, what, "only Broadcom BCM575xx"]);
         assert_eq!(
             machine.host.bind(&machine.card(), true).unwrap_err(),
             problem
@@ -272,4 +267,18 @@ fn cpus_that_are_not_set_aside_earn_a_warning() {
     );
     machine.write("sys/devices/system/cpu/isolated", "\n");
     assert_says(&machine.warning("isolation"), &["no CPU", "isolcpus=7"]);
+}
+
+#[test]
+fn a_kernel_with_only_iommufd_is_named() {
+    let machine = Machine::new();
+    machine.write("sys/class/misc/iommu/dev", "10:123\n");
+    for missing in ["sys/class/misc/vfio/dev", "sys/class/vfio/17/dev"] {
+        assert_says(
+            &machine.obstacle("access"),
+            &["only through iommufd", "CONFIG_VFIO_GROUP"],
+        );
+        machine.write(missing, "");
+    }
+    machine.host.open_group(&machine.card()).unwrap();
 }

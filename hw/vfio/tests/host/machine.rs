@@ -75,6 +75,7 @@ impl Machine {
         self.write(&format!("{folder}/device"), &format!("0x{device}\n"));
         self.write(&format!("{folder}/class"), "0x020000\n");
         self.write(&format!("{folder}/numa_node"), "1\n");
+        self.set_express(address, 0, 0, 0x40);
         if let Some(driver) = driver {
             let driver = format!("sys/bus/pci/drivers/{driver}");
             self.write(&format!("{driver}/unbind"), "");
@@ -85,6 +86,21 @@ impl Machine {
             self.write(&format!("{group}/devices/{address}"), "");
             self.link(&format!("{folder}/iommu_group"), self.path(&group));
         }
+    }
+
+    /// Gives a function a PCI Express capability, with these second device registers.
+    pub fn set_express(&self, address: &str, port_type: u8, capabilities: u16, control: u16) {
+        let mut config = [0; 256];
+        config[0x34] = 0x48;
+        config[0x48..0x4a].copy_from_slice(&[0x01, 0xac]);
+        config[0xac..0xaf].copy_from_slice(&[0x10, 0, port_type << 4 | 2]);
+        config[0xd0..0xd2].copy_from_slice(&capabilities.to_le_bytes());
+        config[0xd4..0xd6].copy_from_slice(&control.to_le_bytes());
+        fs::write(
+            self.prepare(&format!("sys/bus/pci/devices/{address}/config")),
+            config,
+        )
+        .unwrap();
     }
 
     /// Puts the card on its kernel driver, as `eth2`.

@@ -14,7 +14,7 @@ use super::paths::checked_path;
 use super::{Outcome, Refusal, done, require};
 use crate::host::Host;
 use crate::rdma::failure::Cause;
-use crate::rdma::path::{PRIORITY_SHIFT, Route};
+use crate::rdma::path::{DSCP_SHIFT, ECN_MASK, PRIORITY_SHIFT, Route};
 use crate::rdma::qp::{Connection, Identity, Qp, Service};
 use crate::rdma::receive_queue::Source;
 use crate::rdma::{Engine, Shared};
@@ -133,6 +133,10 @@ fn updated(mut attributes: QpAttributes, command: &ModifyQp) -> Result<QpAttribu
         MAX_DEST_RD_ATOMIC: max_dest_rd_atomic, DEST_QP_ID: dest_qp_id, VLAN_ID: vlan,
         TOS_DSCP: tos
     );
+    // The field holds only the DSCP. Linux 6.12 sends the whole class, and loses its top bits.
+    if mask & (TRAFFIC_CLASS | TOS_DSCP) == TRAFFIC_CLASS {
+        attributes.tos = command.traffic_class << DSCP_SHIFT;
+    }
     if mask & PATH_MTU != 0 {
         attributes.path_mtu_dest_vlan_id =
             (u16::from(command.path_mtu_code()) << QpAttributes::PATH_MTU_AT).into();
@@ -210,7 +214,7 @@ fn route(owner: &Identity, attributes: &QpAttributes) -> Route {
         gid_index: attributes.sgid_index.get(),
         destination: attributes.dgid.into(),
         destination_mac: attributes.dest_mac,
-        traffic_class: attributes.traffic_class,
+        traffic_class: attributes.tos & !ECN_MASK,
         priority: (attributes.vlan.get() >> PRIORITY_SHIFT) as u8,
         hop_limit: attributes.hop_limit,
         flow_label: attributes.flow_label.get() & CreateAh::FLOW_LABEL_MASK,

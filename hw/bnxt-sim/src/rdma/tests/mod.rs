@@ -2,6 +2,7 @@
 
 mod commands;
 mod completions;
+mod marking;
 mod node;
 mod queue_pair;
 mod requests;

@@ -12,7 +12,7 @@ const CAPACITY: usize = 512;
 
 /// The latest things that a device did. Clones share one record, which `Display` prints.
 #[derive(Clone, Default)]
-pub struct Journal(Arc<Mutex<Record>>);
+pub struct CommandLog(Arc<Mutex<Record>>);
 
 #[derive(Default)]
 struct Record {
@@ -32,7 +32,7 @@ pub(crate) enum Entry {
     },
 }
 
-impl Journal {
+impl CommandLog {
     fn record(&self) -> MutexGuard<'_, Record> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -56,7 +56,7 @@ impl Journal {
     }
 }
 
-impl fmt::Display for Journal {
+impl fmt::Display for CommandLog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let record = self.record();
         if record.overwritten > 0 {
@@ -84,9 +84,9 @@ impl fmt::Display for Journal {
     }
 }
 
-impl fmt::Debug for Journal {
+impl fmt::Debug for CommandLog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Journal({} entries)", self.record().entries.len())
+        write!(f, "CommandLog({} entries)", self.record().entries.len())
     }
 }
 
