@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use bnxt_fabric::environment::{cidr, parse_cidr};
 use ipnet::IpNet;
 
 use crate::Error;
@@ -15,12 +16,7 @@ pub struct Cidr(pub(crate) IpNet);
 impl Cidr {
     /// Fails if the prefix is longer than the address.
     pub fn new(addr: IpAddr, prefix_len: u8) -> Result<Self, Error> {
-        IpNet::new(addr, prefix_len).map(Self).map_err(|_| {
-            let longest = IpNet::from(addr).prefix_len();
-            Error::invalid(format!(
-                "the prefix of {addr}/{prefix_len} is too long; use 0 to {longest}"
-            ))
-        })
+        cidr(addr, prefix_len).map(Self).map_err(Error::invalid)
     }
 
     /// The address, with its host bits.
@@ -43,20 +39,7 @@ impl FromStr for Cidr {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (addr, prefix_len) = text.split_once('/').unwrap_or((text, ""));
-        let addr: IpAddr = addr.trim().parse().map_err(|_| {
-            Error::invalid(format!(
-                "`{text}` is not an IP address with a prefix length; \
-                 write it like 192.0.2.1/24 or 2001:db8::1/64"
-            ))
-        })?;
-        let prefix_len = prefix_len.trim().parse().map_err(|_| {
-            let usual = if addr.is_ipv4() { 24 } else { 64 };
-            Error::invalid(format!(
-                "`{text}` needs a prefix length; write it like {addr}/{usual}"
-            ))
-        })?;
-        Self::new(addr, prefix_len)
+        parse_cidr(text).map(Self).map_err(Error::invalid)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use bnxt_tools::{bench, ctl, daemon, sim};
+use bnxt_tools::{bench, ctl, daemon, run, sim};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
@@ -14,6 +14,7 @@ fn main() -> Result<()> {
         daemon::Args::command(),
         ctl::Args::command(),
         bench::Args::command(),
+        run::Args::command(),
         sim::Args::command(),
     ];
     for mut command in commands {

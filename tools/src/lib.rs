@@ -1,4 +1,4 @@
-//! The pmd, pmd-ctl, pmd-bench and pmd-sim commands.
+//! The pmd, pmd-ctl, pmd-run, pmd-bench and pmd-sim commands.
 //!
 //! [`daemon`], [`ctl`], [`bench`](mod@bench) and [`sim`] are one command each, with an `Args` that clap fills
 //! in. They print through [`output`], and hear of Ctrl-C through [`interrupt`].
@@ -13,4 +13,5 @@ pub mod daemon;
 pub mod interrupt;
 mod logging;
 pub mod output;
+pub mod run;
 pub mod sim;

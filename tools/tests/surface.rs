@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use bnxt_diag::dump::FILE_NAME;
-use bnxt_tools::{bench, ctl, daemon, sim};
+use bnxt_tools::{bench, ctl, daemon, run, sim};
 use clap::{Command, CommandFactory};
 use processes::{BENCH, CTL, PMD, Sandbox, eventually};
 use serde_json::{Value, json};
@@ -147,6 +147,7 @@ impl Surface {
             daemon::Args::command(),
             ctl::Args::command(),
             bench::Args::command(),
+            run::Args::command(),
             sim::Args::command(),
         ] {
             command.build();

@@ -22,6 +22,7 @@ mod connect;
 mod control;
 mod control_qp;
 mod device_name;
+pub mod environment;
 mod error;
 mod event;
 mod management;
@@ -46,7 +47,7 @@ pub use device_name::DeviceName;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use paths::{Path, PathState, PathsId};
-pub use services::Services;
+pub use services::{Services, eui64};
 pub use session::{ControlHandle, Session};
 pub use settings::{
     ControlSocket, DEFAULT_MTU, DEFAULT_QUEUE_PAIRS, DEFAULT_REGIONS, Settings, check_range,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fmt, io, ptr};
 
+use bnxt_fabric::ErrorKind;
 use libc::c_int;
 use nix::errno::Errno;
 
@@ -59,6 +60,33 @@ impl From<io::Error> for Failure {
 impl From<Errno> for Failure {
     fn from(errno: Errno) -> Self {
         io::Error::from(errno).into()
+    }
+}
+
+impl From<bnxt_dma::Error> for Failure {
+    fn from(error: bnxt_dma::Error) -> Self {
+        Self::new(error.os_error(), error)
+    }
+}
+
+impl From<bnxt_driver::Error> for Failure {
+    fn from(error: bnxt_driver::Error) -> Self {
+        match error {
+            bnxt_driver::Error::Memory(error) => error.into(),
+            error => bnxt_fabric::Error::from(error).into(),
+        }
+    }
+}
+
+impl From<bnxt_fabric::Error> for Failure {
+    fn from(error: bnxt_fabric::Error) -> Self {
+        let errno = match error.kind {
+            ErrorKind::InvalidInput | ErrorKind::Device => libc::EINVAL,
+            ErrorKind::Host | ErrorKind::Exhausted => libc::ENOMEM,
+            ErrorKind::DeviceLost | ErrorKind::Closed => libc::EIO,
+            ErrorKind::TimedOut => libc::ETIMEDOUT,
+        };
+        Self::new(errno, error)
     }
 }
 

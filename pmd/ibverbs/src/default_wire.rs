@@ -8,11 +8,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use bnxt_fabric::{DeviceName, SOFTWARE_SUBNET};
+use bnxt_fabric::{DeviceName, Error, ErrorKind, Result, SOFTWARE_SUBNET};
 use ipnet::IpNet;
 use nix::fcntl::{FcntlArg, fcntl};
-
-use crate::call::{Failure, Result, fail};
 
 /// The options that plug a software NIC into a wire.
 const WIRES: [&str; 3] = ["iface=", "socket=", "wire="];
@@ -22,7 +20,7 @@ const HOSTS: RangeInclusive<u8> = 1..=254;
 const ROW: i64 = 256;
 
 fn socket_path() -> Result<PathBuf> {
-    bnxt_diag::control::default_path("wire").map_err(|error| Failure::new(libc::EACCES, error))
+    bnxt_diag::control::default_path("wire").map_err(|error| Error::new(ErrorKind::Host, error))
 }
 
 /// Plugs a software NIC that names no wire into the default one, and says whether it did.
@@ -54,7 +52,16 @@ impl DefaultWire {
             .read(true)
             .append(true)
             .create(true)
-            .open(path)?;
+            .open(path)
+            .map_err(|reason| {
+                Error::new(
+                    ErrorKind::Host,
+                    format!(
+                        "cannot open {}: {reason}. Set PMD_RUNTIME_DIR",
+                        path.display()
+                    ),
+                )
+            })?;
         // At random, since peers may still remember the last holder of an address. The process id
         // keeps the children of one parent from making the same choice.
         let mut hosts: Vec<u8> = HOSTS.collect();
@@ -65,10 +72,10 @@ impl DefaultWire {
             .find(|&host| set(&locks, libc::F_WRLCK, host.into()))
         {
             Some(host) => Ok(Self { locks, host }),
-            None => fail!(
-                EADDRNOTAVAIL,
-                "no address of {SOFTWARE_SUBNET} is free; give --ip"
-            ),
+            None => Err(Error::new(
+                ErrorKind::Exhausted,
+                format!("no address of {SOFTWARE_SUBNET} is free; give --ip"),
+            )),
         }
     }
 
@@ -134,7 +141,7 @@ mod tests {
         let mut hosts: Vec<_> = HOSTS.map(|_| join().unwrap()).collect();
         let addresses: BTreeSet<_> = hosts.iter().map(DefaultWire::address).collect();
         assert_eq!(addresses.len(), HOSTS.len());
-        assert_eq!(join().err().unwrap().errno, libc::EADDRNOTAVAIL);
+        assert_eq!(join().err().unwrap().kind, ErrorKind::Exhausted);
         let freed = hosts.pop().unwrap().address();
         assert_eq!(join().unwrap().address(), freed);
     }

@@ -2,6 +2,7 @@
 //!
 //! - `abi` declares the C types, and `export` puts functions under rdma-core's names and versions.
 //! - `call` is the border that every function crosses: it turns a `Failure` or a panic into errno.
+//! - `nic` lists the devices that the environment names, and opens each when it is first needed.
 //! - `verbs` and `cm` are the two APIs. `cm` reaches queues only through the C functions of `verbs`.
 //! - `EventQueue` is behind every descriptor that a program waits on.
 //!
@@ -17,4 +18,6 @@ mod cm;
 mod default_wire;
 mod event_queue;
 mod export;
+mod nic;
+mod object;
 mod verbs;

@@ -53,6 +53,7 @@ super::c_constants! {
         IBV_WC_RECV_RDMA_WITH_IMM = 129,
         IBV_WC_GRH = 1 << 0,
         IBV_WC_WITH_IMM = 1 << 1,
+        IBV_WC_WITH_INV = 1 << 3,
     }
     u64 {
         IBV_WC_STANDARD_FLAGS = 0x7f,
@@ -96,6 +97,7 @@ super::c_constants! {
         IBV_QP_EX_WITH_RDMA_READ = 1 << 4,
         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP = 1 << 5,
         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 1 << 6,
+        IBV_QP_EX_WITH_SEND_WITH_INV = 1 << 9,
     }
     u32 {
         IBV_QP_STATE = 1 << 0,
@@ -138,6 +140,7 @@ super::c_constants! {
         IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_CMP_AND_SWP = 5,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+        IBV_WR_SEND_WITH_INV = 9,
         IBV_SEND_FENCE = 1 << 0,
         IBV_SEND_SIGNALED = 1 << 1,
         IBV_SEND_SOLICITED = 1 << 2,

@@ -224,7 +224,7 @@ super::c_types! {
         wr_rdma_write_imm: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u32)>,
         wr_send: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
         wr_send_imm: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
-        wr_send_inv: usize,
+        wr_send_inv: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
         wr_send_tso: usize,
         wr_set_ud_addr: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut ibv_ah, u32, u32)>,
         wr_set_xrc_srqn: usize,

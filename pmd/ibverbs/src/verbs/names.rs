@@ -1,55 +1,57 @@
 //! Every name of libibverbs in rdma-core 44 to 65, under its version.
 
-use super::{rates, strings};
+use super::{
+    ah, channel, context, cq, create_qp, modify_qp, mr, pd, post_ex, qp, query, rates, srq, strings,
+};
 use crate::export::{export, unsupported};
 
 export! {
     "@@IBVERBS_1.0" {
+        channel::{ibv_create_comp_channel, ibv_destroy_comp_channel}
         rates::{ibv_rate_to_mult, mult_to_ibv_rate}
-        unsupported::code => [ibv_destroy_comp_channel]
         unsupported::minus_one => [ibv_read_sysfs_file]
         unsupported::nothing => [
             ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern
         ]
-        unsupported::pointer => [ibv_create_comp_channel ibv_get_sysfs_path]
+        unsupported::pointer => [ibv_get_sysfs_path]
     }
     "@@IBVERBS_1.1" {
+        ah::{ibv_create_ah, ibv_create_ah_from_wc, ibv_destroy_ah, ibv_init_ah_from_wc}
+        channel::{ibv_ack_cq_events, ibv_get_cq_event}
+        context::{
+            ibv_ack_async_event, ibv_close_device, ibv_free_device_list, ibv_get_async_event,
+            ibv_get_device_guid, ibv_get_device_list, ibv_get_device_name, ibv_open_device
+        }
+        cq::{ibv_create_cq, ibv_destroy_cq, ibv_resize_cq}
+        create_qp::{ibv_create_qp}
+        modify_qp::{ibv_modify_qp, ibv_query_qp}
+        mr::{ibv_dereg_mr, ibv_reg_mr, ibv_rereg_mr}
+        pd::{ibv_alloc_pd, ibv_dealloc_pd}
+        qp::{ibv_destroy_qp}
+        query::{ibv_query_device, ibv_query_gid, ibv_query_pkey, ibv_query_port}
         rates::{ibv_rate_to_mbps, mbps_to_ibv_rate}
+        srq::{ibv_create_srq, ibv_destroy_srq, ibv_modify_srq, ibv_query_srq}
         strings::{ibv_event_type_str, ibv_node_type_str, ibv_port_state_str, ibv_wc_status_str}
-        unsupported::code => [
-            ibv_ack_async_event ibv_ack_cq_events ibv_attach_mcast ibv_dealloc_pd ibv_dereg_mr
-            ibv_destroy_ah ibv_destroy_cq ibv_destroy_qp ibv_destroy_srq ibv_detach_mcast
-            ibv_free_device_list ibv_init_ah_from_wc ibv_modify_qp ibv_modify_srq ibv_query_device
-            ibv_query_port ibv_query_qp ibv_query_srq ibv_rereg_mr ibv_resize_cq
-            ibv_resolve_eth_l2_from_gid
-        ]
-        unsupported::minus_one => [
-            ibv_close_device ibv_get_async_event ibv_get_cq_event ibv_query_gid ibv_query_pkey
-        ]
+        unsupported::code => [ibv_attach_mcast ibv_detach_mcast ibv_resolve_eth_l2_from_gid]
         unsupported::nothing => [
             ibv_dofork_range ibv_dontfork_range ibv_fork_init ibv_register_driver
             ibv_copy_ah_attr_from_kern
         ]
-        unsupported::pointer => [
-            ibv_alloc_pd ibv_create_ah ibv_create_ah_from_wc ibv_create_cq ibv_create_qp
-            ibv_create_srq ibv_get_device_guid ibv_get_device_list ibv_get_device_name
-            ibv_open_device ibv_reg_mr
-        ]
     }
     "@@IBVERBS_1.5" {
-        unsupported::code => [ibv_get_pkey_index]
+        query::{ibv_get_pkey_index}
     }
     "@@IBVERBS_1.6" {
-        unsupported::pointer => [ibv_qp_to_qp_ex]
+        post_ex::{ibv_qp_to_qp_ex}
     }
     "@@IBVERBS_1.7" {
-        unsupported::pointer => [ibv_reg_mr_iova]
+        mr::{ibv_reg_mr_iova}
     }
     "@@IBVERBS_1.8" {
-        unsupported::pointer => [ibv_reg_mr_iova2]
+        mr::{ibv_reg_mr_iova2}
     }
     "@@IBVERBS_1.9" {
-        unsupported::code => [ibv_get_device_index]
+        context::{ibv_get_device_index}
     }
     "@@IBVERBS_1.10" {
         unsupported::code => [ibv_query_ece ibv_set_ece]
@@ -57,13 +59,13 @@ export! {
         unsupported::pointer => [ibv_import_device ibv_import_mr ibv_import_pd]
     }
     "@@IBVERBS_1.11" {
-        unsupported::code => [_ibv_query_gid_ex _ibv_query_gid_table]
+        query::{_ibv_query_gid_ex, _ibv_query_gid_table}
     }
     "@@IBVERBS_1.12" {
         unsupported::pointer => [ibv_reg_dmabuf_mr]
     }
     "@@IBVERBS_1.13" {
-        unsupported::code => [ibv_is_fork_initialized]
+        context::{ibv_is_fork_initialized}
         unsupported::nothing => [ibv_unimport_dm]
         unsupported::pointer => [ibv_import_dm]
     }
@@ -116,6 +118,7 @@ macro_rules! export_private {
         export! {
             $version {
                 unsupported::nothing => [$register]
+                query::{ibv_query_gid_type}
                 strings::{ibv_wr_opcode_str}
                 unsupported::code => [
                     __ioctl_final_num_attrs execute_ioctl ibv_cmd_advise_mr ibv_cmd_alloc_dm
@@ -141,8 +144,8 @@ macro_rules! export_private {
                     ibv_cmd_read_err_comp_cntr ibv_cmd_reg_dm_mr ibv_cmd_reg_dmabuf_mr
                     ibv_cmd_reg_mr ibv_cmd_reg_mr_ex ibv_cmd_req_notify_cq ibv_cmd_rereg_mr
                     ibv_cmd_resize_cq ibv_cmd_set_comp_cntr ibv_cmd_set_err_comp_cntr
-                    ibv_dmabuf_heap_destroy ibv_dmabuf_heap_free ibv_query_gid_type verbs_init_cq
-                    verbs_set_ops verbs_uninit_context
+                    ibv_dmabuf_heap_destroy ibv_dmabuf_heap_free verbs_init_cq verbs_set_ops
+                    verbs_uninit_context
                 ]
                 unsupported::minus_one => [ibv_read_ibdev_sysfs_file]
                 unsupported::nothing => [__verbs_log]
