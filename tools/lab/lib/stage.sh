@@ -26,6 +26,18 @@ use_tools() { exclusively stage_built --bin "$TARGET/release" "$@"; }
 # use_examples NAME...: the same for the workspace's examples.
 use_examples() { exclusively stage_built --example "$TARGET/release/examples" "$@"; }
 
+# use_library: builds the C library, and puts it where pmd-run finds it.
+use_library() { exclusively stage_library; }
+
+stage_library() {
+  [[ ! -e $STAGE/bin/libibverbs.so ]] || return 0
+  if $BUILD; then
+    note "building libibverbs.so"
+    (cd "$REPO" && cargo build --quiet --release --locked --workspace --example=manuals --lib)
+  fi
+  cp -P "$TARGET"/release/lib{ibverbs,rdmacm}.so{,.1} "$STAGE/bin/"
+}
+
 # use_tests PACKAGE: the same for that package's unit tests, as the command PACKAGE-tests.
 use_tests() { exclusively stage_tests "$1"; }
 
@@ -43,6 +55,7 @@ stage_tests() {
 use_all_tools() {
   local commands=("$REPO"/tools/src/bin/*)
   use_tools "${commands[@]##*/}"
+  use_library
 }
 
 # use_package: builds the Debian package, which a guest finds as /lab/bnxt-pmd.deb.
