@@ -23,7 +23,7 @@ use crate::object::Head;
 use crate::verbs::Agent;
 
 /// MPI and storage programs register thousands.
-const MEMORY_REGIONS: u32 = 32_768;
+const MEMORY_REGIONS: u32 = 8192;
 
 /// How many forks lie between the program's first process and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -194,7 +194,7 @@ impl Device {
             .or(seat.as_ref().map(DefaultWire::address))
             .expect("one of them is there");
         let settings = Settings {
-            memory_regions: MEMORY_REGIONS,
+            regions: MEMORY_REGIONS,
             ..self.environment.settings(self.index, device, ip)
         };
         Opened::start(adapter(settings)?, seat)

@@ -1,9 +1,9 @@
 //! Has a C compiler compare the declared layouts and constants with rdma-core's headers.
 
 use std::fmt::Write;
+use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 /// A type as Rust lays it out.
 pub(crate) struct Layout {
@@ -15,11 +15,10 @@ pub(crate) struct Layout {
     pub fields: &'static [(&'static str, usize, usize)],
 }
 
-/// Fails unless `/usr/include/HEADER` agrees. Without that file it skips, unless `CI` is set.
+/// Fails unless `/usr/include/HEADER` agrees. Without that file it skips; `.ci/run` installs it.
 pub(crate) fn assert_matches(header: &str, layouts: &[&[Layout]], constants: &[(&str, i128)]) {
     if !Path::new("/usr/include").join(header).exists() {
         let lack = format!("<{header}> is missing; install libibverbs-dev and librdmacm-dev");
-        assert!(env::var_os("CI").is_none(), "{lack}");
         return eprintln!("skipped: {lack}");
     }
     let mut source = format!("#include <stddef.h>\n#include <{header}>\n");

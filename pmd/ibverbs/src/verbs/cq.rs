@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bnxt_diag::Meter;
 use bnxt_driver::{Arm, CqId, qp};
 use bnxt_fabric::Services;
 use libc::{c_int, c_void};
@@ -40,6 +41,8 @@ unsafe impl Object for Cq {
 pub(super) struct CqQueue {
     pub cq: qp::Cq,
     pub qps: ByHandle<Qp>,
+    /// Apart from `qps`, which a poll has borrowed when it counts a receive.
+    pub meters: ByHandle<Meter>,
     capacity: u32,
     /// Whether the program waits for an event. A flush gives it one too, though the card does not.
     is_armed: bool,
@@ -49,12 +52,14 @@ impl CqQueue {
     /// # Safety
     ///
     /// The QP and its SRQ must be in this CQ's family.
-    pub(super) unsafe fn add(&mut self, qp: &Arc<Qp>) {
+    pub(super) unsafe fn add(&mut self, qp: &Arc<Qp>, meter: &Arc<Meter>) {
         self.qps.insert(qp.handle, Arc::clone(qp));
+        self.meters.insert(qp.handle, Arc::clone(meter));
     }
 
     pub(super) fn remove(&mut self, qp: &Qp) {
         self.qps.remove(qp.handle);
+        self.meters.remove(qp.handle);
     }
 }
 
@@ -99,6 +104,7 @@ impl Cq {
             let queue = CqQueue {
                 cq,
                 qps: ByHandle::new(),
+                meters: ByHandle::new(),
                 capacity: attr.cqe,
                 is_armed: false,
             };

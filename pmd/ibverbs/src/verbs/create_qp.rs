@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use bnxt_diag::{Meter, QpResource};
 use bnxt_driver::qp::{self, NoBuffer, QpConfig, ReceiveConfig};
 use bnxt_driver::{Limits, QpKind, RemoteAccess};
 use bnxt_fabric::Services;
@@ -199,10 +200,18 @@ impl Plan {
             qp_type: init.qp_type,
             ..Default::default()
         };
-        let signals_all = init.sq_sig_all != 0;
+        let (meter, signals_all) = (Arc::<Meter>::default(), init.sq_sig_all != 0);
+        let resource = QpResource {
+            qpn: qpn.0,
+            kind: if is_datagram { "ud" } else { "rc" }.into(),
+            state: qp.state().name().into(),
+            core: Some(family.core()),
+            ..Default::default()
+        };
         let queues = QpQueues {
             qp,
             doorbell: pd.context.nic.page().writer(),
+            meter: Arc::clone(&meter),
             request_flags: post::request_flags(signals_all),
             qkey: 0,
         };
@@ -223,11 +232,12 @@ impl Plan {
             signals_all,
             cap,
             attr: Mutex::default(),
+            listing: services.hub.inventory.list_qp(resource, Arc::clone(&meter)),
             async_events: Unacknowledged::default(),
         });
         for cq in qp.cqs() {
             // SAFETY: the families of its queues have been joined, and families never part.
-            cq.queue.with(|queue, _| unsafe { queue.add(&qp) });
+            cq.queue.with(|queue, _| unsafe { queue.add(&qp, &meter) });
         }
         agent.qps.insert(qpn, Arc::clone(&qp));
         Ok(qp)

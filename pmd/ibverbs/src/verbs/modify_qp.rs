@@ -267,7 +267,9 @@ fn carry_out(
             });
         }
     }
-    if change.peer_qpn.is_some() {
+    qp.listing.set_state(qp.state().name());
+    if let Some((route, peer_qpn)) = change.route.zip(change.peer_qpn) {
+        qp.listing.set_peer(route.destination, peer_qpn);
         services.probe.add(Counter::ConnectionsOpened, 1);
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bnxt_diag::{Listing, RegionResource};
 use bnxt_dma::{DeviceAccess, Pinned};
 use bnxt_driver::{MemoryKey, RemoteAccess};
 use bnxt_fabric::Services;
@@ -46,6 +47,7 @@ pub(super) struct Registration {
     range: Range,
     key: MemoryKey,
     pinned: Option<Pinned>,
+    _listing: Listing,
 }
 
 /// What a peer may do, by the flags of a region or a QP.
@@ -110,13 +112,22 @@ impl Registration {
                 .device
                 .register_pinned(pd.id, &pinned, iova, remote))
         })? {
-            Ok(key) => Ok(Self {
-                mr,
-                pd,
-                range,
-                key,
-                pinned: Some(pinned),
-            }),
+            Ok(key) => {
+                let _listing = mr.nic.control.hub().inventory.list_region(RegionResource {
+                    size: length as u64,
+                    remote_read: remote.read,
+                    remote_write: remote.write,
+                    remote_atomic: remote.atomic,
+                });
+                Ok(Self {
+                    mr,
+                    pd,
+                    range,
+                    key,
+                    pinned: Some(pinned),
+                    _listing,
+                })
+            }
             Err(error) => {
                 if error.frees_memory() {
                     pinned.release();

@@ -2,13 +2,14 @@
 
 use std::thread;
 
-use bnxt_diag::{Class, Counter, Direction, DropReason, Probe};
+use bnxt_diag::{Class, Counter, Direction, DropReason, Meter, Probe};
 use bnxt_driver::qp::{Failed, Handler, NoBuffer, SendCompletion};
 use bnxt_driver::queues::{Opcode, RecvCompletion};
 use bnxt_driver::{CqId, QpState, Qpn};
 use libc::c_int;
 
 use super::cq::{Cq, CqQueue};
+use super::qp_table::ByHandle;
 use crate::abi::*;
 use crate::call::{self, Result, fail};
 use crate::object::Object;
@@ -23,6 +24,7 @@ struct Completions<'a> {
     end: *mut ibv_wc,
     received_bytes: u64,
     has_failed_qp: bool,
+    meters: &'a ByHandle<Meter>,
     probe: &'a Probe,
 }
 
@@ -66,7 +68,7 @@ impl Handler<NoBuffer> for Completions<'_> {
     #[inline(always)]
     fn received(
         &mut self,
-        _: u64,
+        qp: u64,
         qpn: Qpn,
         wr_id: u64,
         receive: &RecvCompletion,
@@ -85,6 +87,9 @@ impl Handler<NoBuffer> for Completions<'_> {
             ),
             None => (0, 0, 0),
         };
+        if let Some(meter) = self.meters.get(qp) {
+            meter.received(1, receive.length.into());
+        }
         self.received_bytes += u64::from(receive.length);
         self.push(ibv_wc {
             wr_id,
@@ -145,7 +150,10 @@ impl Handler<NoBuffer> for Completions<'_> {
 fn take(cq: &Cq, start: *mut ibv_wc, end: *mut ibv_wc) -> (*mut ibv_wc, bool) {
     cq.queue.with(
         #[inline(always)]
-        |CqQueue { cq, qps, .. }, probe| {
+        |CqQueue {
+             cq, qps, meters, ..
+         },
+         probe| {
             if !cq.has_work() {
                 return (start, false);
             }
@@ -154,6 +162,7 @@ fn take(cq: &Cq, start: *mut ibv_wc, end: *mut ibv_wc) -> (*mut ibv_wc, bool) {
                 end,
                 received_bytes: 0,
                 has_failed_qp: false,
+                meters,
                 probe,
             };
             if probe.tracing().any_success() {

@@ -323,6 +323,7 @@ impl QpQueues {
             self.qp.sq.ring(&mut self.doorbell);
             probe.add(Counter::TxPackets, count.into());
             probe.add(Counter::TxBytes, bytes);
+            self.meter.sent(count.into(), bytes);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-use bnxt_diag::{Counter, Hub, Probe};
+use bnxt_diag::{Counter, Hub, Listing, Meter, Probe};
 use bnxt_driver::qp::{self, Cause, NoBuffer};
 use bnxt_driver::queues::DoorbellWriter;
 use bnxt_driver::{QpState, Qpn};
@@ -41,6 +41,7 @@ pub(super) struct Qp {
     pub cap: ibv_qp_cap,
     /// What the program has set since it was last in RESET.
     pub attr: Mutex<ibv_qp_attr>,
+    pub listing: Listing,
     pub async_events: Unacknowledged,
 }
 
@@ -52,6 +53,7 @@ unsafe impl Object for Qp {
 pub(super) struct QpQueues {
     pub qp: qp::Qp<NoBuffer>,
     pub doorbell: DoorbellWriter,
+    pub meter: Arc<Meter>,
     pub request_flags: [u8; 8],
     pub qkey: u32,
 }
@@ -92,6 +94,7 @@ impl Qp {
     /// Has its CQs flush it, now that the card has stopped it.
     pub(super) fn enter_error(&self, cause: Option<Cause>) {
         self.flush_if(cause, |_| true);
+        self.listing.set_state(QpState::Error.name());
     }
 
     /// `is_due` is asked under the lock, as another thread may just have reset it.
