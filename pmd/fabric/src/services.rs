@@ -224,7 +224,7 @@ impl Services {
 }
 
 /// The node GUID that Linux derives from a MAC address.
-fn eui64([a, b, c, d, e, f]: [u8; 6]) -> u64 {
+pub fn eui64([a, b, c, d, e, f]: [u8; 6]) -> u64 {
     const LOCALLY_ADMINISTERED: u8 = 2;
     u64::from_be_bytes([a ^ LOCALLY_ADMINISTERED, b, c, 0xff, 0xfe, d, e, f])
 }

@@ -57,14 +57,15 @@ fn cannot_receive() -> Error {
 #[cold]
 fn no_buffers(capacity: usize, wanted: usize, free: usize, total: usize) -> Error {
     let step = format!("posting {wanted} receives of {capacity} bytes");
-    let setting = match capacity {
-        ..=SMALL_PAYLOAD => "buffers",
-        ..=LARGE_PAYLOAD => "large_buffers",
-        _ => {
-            return Error::invalid(format!(
-                "{step}: a packet holds at most {LARGE_PAYLOAD}. Post slices of a region instead"
-            ));
-        }
+    if capacity > LARGE_PAYLOAD {
+        return Error::invalid(format!(
+            "{step}: a packet holds at most {LARGE_PAYLOAD}. Post slices of a region instead"
+        ));
+    }
+    let setting = if capacity > SMALL_PAYLOAD {
+        "large_buffers"
+    } else {
+        "buffers"
     };
     let message = format!(
         "{step}: {free} of this core's {total} buffers of that size are free. Post fewer, let queue \

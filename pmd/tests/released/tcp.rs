@@ -6,7 +6,7 @@ use pmd::smoltcp::{Device, RxToken, TxToken};
 use pmd::{Core, Result};
 use smoltcp::phy;
 
-fn device<'a, 's>() {
+fn device<'a: 's, 's>() {
     let _: fn(&'a mut Core) -> Device<'a> = Device::new;
     let _: fn(&mut Device<'a>) -> Result<usize> = Device::poll;
     let _: fn(&'s mut Device<'a>) -> &'s mut Core = Device::core;

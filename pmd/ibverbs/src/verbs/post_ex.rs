@@ -140,10 +140,10 @@ impl Batch {
 ///
 /// Unless `count` is 0, `start` must be valid for that many.
 unsafe fn array<'a, T>(start: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if count == 0 {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { slice::from_raw_parts(start, count) }
     }
 }

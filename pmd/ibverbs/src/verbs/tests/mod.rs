@@ -22,6 +22,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::abi::*;
 use crate::nic::{Device, Nic};
+use crate::object::Object;
 
 /// Only a hang takes this long, however loaded the machine.
 const PATIENCE: Duration = Duration::from_secs(120);
