@@ -50,11 +50,11 @@ pub struct LookupAnswer {
 }
 
 /// Why a lookup has no answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LookupError {
-    /// The peer said no.
+    /// The peer said no, with 136 bytes of private data.
     #[error("the peer refused: {0}")]
-    Refused(LookupStatus),
+    Refused(LookupStatus, Vec<u8>),
     /// Every repeat went unanswered.
     #[error("the peer did not answer")]
     TimedOut,

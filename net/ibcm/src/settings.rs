@@ -67,6 +67,8 @@ pub struct Endpoint {
     pub ack_timeout: u8,
     /// A limit on the path MTU, besides the port's. The active side decides.
     pub max_mtu: Mtu,
+    /// The traffic class to ask for, in place of the host's. The active side decides.
+    pub traffic_class: Option<u8>,
 }
 
 impl Endpoint {
@@ -81,6 +83,7 @@ impl Endpoint {
             retry_count: 7,
             ack_timeout: 16,
             max_mtu: Mtu::B4096,
+            traffic_class: None,
         }
     }
 }
@@ -106,4 +109,8 @@ pub struct QpSettings {
     pub rnr_retry_count: u8,
     /// We retransmit after 4.096 µs × 2 to this power.
     pub ack_timeout: u8,
+    /// The traffic class that the active side has asked for.
+    pub traffic_class: u8,
+    /// Whether the peer receives through an SRQ.
+    pub peer_has_srq: bool,
 }

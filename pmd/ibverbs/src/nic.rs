@@ -243,6 +243,7 @@ impl Opened {
             control: control.clone(),
         })?;
         session.attach(Agent::default());
+        session.attach(crate::cm::Agent::default());
         session.start()?;
         Ok(Self {
             nic: Arc::new(nic),

@@ -54,7 +54,7 @@ impl Manager {
                 remote_lid: PERMISSIVE_LID,
                 local_gid: mad::gid(self.config.address),
                 remote_gid: mad::gid(peer),
-                traffic_class: self.config.traffic_class,
+                traffic_class: endpoint.traffic_class.unwrap_or(self.config.traffic_class),
                 hop_limit: HOP_LIMIT,
                 service_level: self.config.service_level,
                 ack_timeout: endpoint.ack_timeout,
@@ -133,6 +133,8 @@ impl Manager {
             retry_count: req.retry_count,
             rnr_retry_count: rep.rnr_retry_count,
             ack_timeout: req.primary.ack_timeout,
+            traffic_class: req.primary.traffic_class,
+            peer_has_srq: rep.srq,
         };
         let remote = Remote {
             id: rep.local_id,

@@ -69,6 +69,17 @@ impl Manager {
         );
     }
 
+    /// Refuses it in the application's name, with at most 136 bytes of private data.
+    pub fn reject_lookup(&mut self, token: LookupToken, private_data: &[u8]) -> Result<(), Error> {
+        let rep = SidrRep {
+            status: LookupStatus::REJECTED.0,
+            private_data: padded(private_data)?,
+            ..SidrRep::default()
+        };
+        self.send_sidr_rep(token, rep);
+        Ok(())
+    }
+
     fn send_sidr_rep(&mut self, token: LookupToken, rep: SidrRep) {
         let rep = SidrRep {
             request_id: token.request_id,
@@ -130,7 +141,7 @@ impl Manager {
                 qkey: rep.qkey,
                 private_data: rep.private_data.to_vec(),
             }),
-            status => Err(LookupError::Refused(status)),
+            status => Err(LookupError::Refused(status, rep.private_data.to_vec())),
         };
         self.finish_lookup(id, result);
         Some(())

@@ -128,6 +128,8 @@ impl Manager {
             retry_count: req.retry_count,
             rnr_retry_count: req.rnr_retry_count,
             ack_timeout: req.primary.ack_timeout,
+            traffic_class: req.primary.traffic_class,
+            peer_has_srq: req.srq,
         };
         let state = State::ReqReceived {
             deadline: self.answer_deadline(now),

@@ -276,7 +276,10 @@ fn a_lookup_is_answered_refused_or_given_up() {
     for (id, result) in [
         (
             unknown,
-            Err(LookupError::Refused(LookupStatus::UNSUPPORTED)),
+            Err(LookupError::Refused(
+                LookupStatus::UNSUPPORTED,
+                vec![0; 136],
+            )),
         ),
         (served, Ok(answer)),
         (absent, Err(LookupError::TimedOut)),

@@ -374,6 +374,7 @@ pub(super) fn offer(Qp { options, local, .. }: &Qp) -> cm::Endpoint {
         retry_count: options.retries,
         ack_timeout: options.ack_timeout,
         max_mtu: Mtu::at_most(local.mtu.into()).unwrap_or(Mtu::B256),
+        traffic_class: None,
     }
 }
 

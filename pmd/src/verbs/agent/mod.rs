@@ -377,6 +377,8 @@ impl CoreAgent {
             retry_count: options.retries,
             rnr_retry_count: options.rnr_retries,
             ack_timeout: options.ack_timeout,
+            traffic_class: 0,
+            peer_has_srq: false,
         };
         self.start(services, handle, &agreed, path)
     }
