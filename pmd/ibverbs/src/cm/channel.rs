@@ -149,6 +149,12 @@ impl Event {
             mem::forget(id);
             return true;
         }
+        if let RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED = self.head().event {
+            let state = id.state();
+            if state.is_to_localhost {
+                id.publish(&state);
+            }
+        }
         match self.head().event {
             RDMA_CM_EVENT_CONNECT_RESPONSE if id.qp().is_some() => {
                 self.head().event = RDMA_CM_EVENT_ESTABLISHED;

@@ -101,43 +101,22 @@ fn connect(id: &Arc<Id>, param: &rdma_conn_param, data: &[u8]) -> Result<()> {
     let hca = id.hca()?;
     hca.with(|agent, services| {
         let mut state = id.state();
-        let (Stage::RouteResolved, Some(source), Some(mut peer)) =
-            (&state.stage, state.local, state.peer)
-        else {
+        let Stage::RouteResolved = state.stage else {
             return state.stage.refuse("RDMA_CM_EVENT_ROUTE_RESOLVED first");
         };
-        let service = id.service_id(peer.port());
-        // Only now, since a client may resolve its server before that listens.
-        if state.is_to_localhost && !agent.listens_for(service) {
-            let seat = hca.nic.seat.as_ref();
-            let listener = seat.and_then(|seat| seat.listener(service as u32));
-            peer.set_ip(listener.unwrap_or(hca.ip()));
-            state.peer = Some(peer);
-            id.publish(&state);
-        }
-        let destination = peer.ip();
-        let private_data = rdma_cm::Header {
-            source,
-            destination,
-        }
-        .encode(data);
-        if id.is_datagram() {
-            agent.look_up(services, id, peer, &private_data)?;
-            state.stage = Stage::LookingUp;
-            return Ok(());
-        }
-        let request = Request {
-            endpoint: Endpoint {
+        let offer = || {
+            endpoint(param, &hca.nic.limits, (u8::MAX, u8::MAX)).map(|endpoint| Endpoint {
                 ack_timeout: state.options.ack_timeout(),
                 traffic_class: state.options.tos,
-                ..endpoint(param, &hca.nic.limits, (u8::MAX, u8::MAX))?
-            },
-            private_data,
+                ..endpoint
+            })
+        };
+        let request = Request {
+            endpoint: (!id.is_datagram()).then(offer).transpose()?,
+            private_data: data.to_vec(),
             repeats: 0,
         };
-        agent.request(services, id, peer, &request)?;
-        state.stage = Stage::Connecting(request);
-        Ok(())
+        agent.request(services, id, &mut state, request)
     })?;
     id.complete()
 }

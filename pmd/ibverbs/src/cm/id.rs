@@ -84,7 +84,7 @@ pub(super) enum Stage {
     Resolving,
     AddressResolved,
     RouteResolved,
-    /// Our REQ is out, or is about to be sent again.
+    /// Our REQ or SIDR_REQ is out, or is about to be sent again.
     Connecting(Request),
     /// The peer's REP waits for the program.
     Responded(ConnectionId),
@@ -92,8 +92,6 @@ pub(super) enum Stage {
     Requested(ConnectionId),
     Accepted(ConnectionId),
     Established(ConnectionId),
-    /// Our SIDR_REQ is out.
-    LookingUp,
     /// The peer's SIDR_REQ waits for the program.
     Asked(LookupToken),
     /// With what a repeat of that request gets: a QP, or a refusal's private data.
@@ -101,10 +99,11 @@ pub(super) enum Stage {
     Ended,
 }
 
-/// What it takes to send a REQ.
+/// What it takes to send a REQ or a SIDR_REQ.
 #[derive(Clone)]
 pub(super) struct Request {
-    pub endpoint: Endpoint,
+    /// None for a SIDR_REQ.
+    pub endpoint: Option<Endpoint>,
     pub private_data: Vec<u8>,
     pub repeats: u32,
 }
@@ -119,7 +118,7 @@ impl Stage {
             Self::Resolving => "is resolving an address",
             Self::AddressResolved => "has resolved an address",
             Self::RouteResolved => "has resolved a route",
-            Self::Connecting(_) | Self::LookingUp => "is connecting",
+            Self::Connecting(_) => "is connecting",
             Self::Responded(_) => "has the peer's response",
             Self::Requested(_) | Self::Asked(_) => "is a peer's request",
             Self::Accepted(_) | Self::Answered(_) => "has been answered",

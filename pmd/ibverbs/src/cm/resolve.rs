@@ -138,7 +138,13 @@ pub(super) unsafe extern "C" fn rdma_bind_addr(
 ) -> c_int {
     // SAFETY: the call's contract.
     call::minus_one("rdma_bind_addr", || unsafe {
-        bind(&Id::owned(id)?, address::required("addr", addr)?)
+        let address = address::required("addr", addr)?;
+        bind(&Id::owned(id)?, address)?;
+        // Servers such as qperf's give their port away before they listen, so that must be quick.
+        if is_wildcard(address.ip()) {
+            Hca::all()?.for_each(drop);
+        }
+        Ok(())
     })
 }
 
