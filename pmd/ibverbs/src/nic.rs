@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 use std::{env, mem, process};
 
 use bnxt_driver::{DoorbellPage, Info, Limits};
@@ -24,6 +25,9 @@ use crate::verbs::Agent;
 
 /// MPI and storage programs register thousands.
 const MEMORY_REGIONS: u32 = 8192;
+/// The longest that opening waits for the link.
+const LINK_TRAINING: Duration = Duration::from_secs(10);
+const LINK_CHECK_PERIOD: Duration = Duration::from_millis(2);
 
 /// How many forks lie between the program's first process and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -228,6 +232,21 @@ fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     started
 }
 
+/// Opening resets the card, and programs such as perftest give up on a port that is still down.
+fn await_link(control: &ControlHandle) -> bnxt_fabric::Result<()> {
+    let clock = &control.backend.clock;
+    let deadline = clock.now() + LINK_TRAINING;
+    while !control.with_services(|services| services.device.link().up)? {
+        control.check_usable()?;
+        if clock.now() >= deadline {
+            tracing::warn!("the Ethernet link is down; check the cable and the switch port");
+            break;
+        }
+        clock.sleep(LINK_CHECK_PERIOD);
+    }
+    Ok(())
+}
+
 impl Opened {
     fn start(mut adapter: Adapter, seat: Option<DefaultWire>) -> bnxt_fabric::Result<Self> {
         let mut session = adapter.open()?;
@@ -245,6 +264,7 @@ impl Opened {
         session.attach(Agent::default());
         session.attach(crate::cm::Agent::default());
         session.start()?;
+        await_link(&control)?;
         Ok(Self {
             nic: Arc::new(nic),
             session,
