@@ -10,7 +10,7 @@ use bnxt_rig::{Net, ipoib, underlay};
 use pmd::{Batch, Core, Ipoib, Mode};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
-use crate::{MESSAGE_LEN, MESSAGES, settle};
+use crate::{MESSAGE_LEN, MESSAGES};
 
 /// The IPv4 and UDP headers.
 const HEADERS_LEN: usize = 28;
@@ -46,13 +46,13 @@ pub fn run(chip: &str, mode: Mode, burst: usize, peers: usize) -> usize {
     for peer in (1..=peers).cycle().take(bursts) {
         address(&mut batch, 0, peer);
         assert_eq!(measured_send(net[0].core(), &mut batch), burst);
-        settle(&net, [0, peer]);
+        net.settle_cards([0, peer]);
         let far = net[peer].core();
         far.poll().expect("the peer works");
         assert_eq!(far.recv(&mut echoes), burst);
         address(&mut echoes, peer, 0);
         assert_eq!(far.send(&mut echoes), burst);
-        settle(&net, [0, peer]);
+        net.settle_cards([0, peer]);
         assert_eq!(measured_receive(net[0].core(), &mut batch), burst);
         assert!(batch.iter().all(|packet| packet.len() == MESSAGE_LEN));
     }

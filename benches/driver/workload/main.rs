@@ -46,9 +46,3 @@ fn main() -> ExitCode {
     println!("{messages}");
     ExitCode::SUCCESS
 }
-
-/// Lets the software NICs of two hosts carry and acknowledge all that has been posted.
-fn settle(net: &bnxt_rig::Net, hosts: [usize; 2]) {
-    let step = |host: usize| net[host].card.step(net.clock.now());
-    while step(hosts[0]) | step(hosts[1]) {}
-}

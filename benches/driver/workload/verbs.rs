@@ -4,7 +4,7 @@ use bnxt_rig::Net;
 use pmd::verbs::{Access, Completion, QpOptions, QueuePair, Request, Slice};
 use pmd::{Core, Packet};
 
-use crate::{MESSAGE_LEN, MESSAGES, settle};
+use crate::{MESSAGE_LEN, MESSAGES};
 
 const HOSTS: [usize; 2] = [0, 1];
 
@@ -106,7 +106,7 @@ fn run(
             let reaped = turn(host, net[host].core()).expect("every call succeeds");
             assert!(round == 0 || reaped > batch, "the completions were waiting");
         }
-        settle(net, HOSTS);
+        net.settle_cards(HOSTS);
     }
     rounds * 2 * batch
 }

@@ -177,6 +177,13 @@ impl Net {
         })
     }
 
+    /// Lets the software NICs of two hosts carry and acknowledge all that has been posted. No core
+    /// polls, and no time passes.
+    pub fn settle_cards(&self, hosts: [usize; 2]) {
+        let step = |host: usize| self[host].card.step(self.clock.now());
+        while step(hosts[0]) | step(hosts[1]) {}
+    }
+
     /// Closes a host in good order, as SIGTERM would.
     pub fn stop(&mut self, host: usize) {
         self.try_stop(host).expect("the NIC closes");

@@ -21,7 +21,7 @@ impl Poller {
         if qp.state() == QpState::Rts {
             qp.close_send_queue();
             self.finishing.push(handle);
-            self.common.mailbox.note_work();
+            self.common.mailbox.leave_fast_path();
         }
         !qp.state().has_failed()
     }
@@ -38,7 +38,7 @@ impl Poller {
             false
         });
         if !self.finishing.is_empty() {
-            self.common.mailbox.note_work();
+            self.common.mailbox.leave_fast_path();
         }
     }
 }

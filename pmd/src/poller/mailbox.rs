@@ -63,8 +63,8 @@ const OTHER_MESSAGES: usize = 2;
 
 /// The control path has sent something, or the core has work left over.
 const HAS_WORK: u8 = 1;
-/// Successes are traced.
-const IS_TRACED: u8 = 2;
+/// Successes are traced, or a QP closes with its last send. Only the slow path looks for those.
+const IS_WATCHFUL: u8 = 2;
 const WANTS_TRAFFIC: u8 = 4;
 
 /// Two queues that are long enough for everything that can be said at once.
@@ -132,8 +132,9 @@ impl Mailbox {
         self.reasons.fetch_or(HAS_WORK, Ordering::AcqRel);
     }
 
-    pub(super) fn note_tracing(&self) {
-        self.reasons.fetch_or(IS_TRACED, Ordering::AcqRel);
+    /// Has the next poll take the slow path, though there is no work for it yet.
+    pub(super) fn leave_fast_path(&self) {
+        self.reasons.fetch_or(IS_WATCHFUL, Ordering::AcqRel);
     }
 
     pub(super) fn has_work(&self) -> bool {

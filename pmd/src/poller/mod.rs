@@ -137,12 +137,13 @@ impl Poller {
     pub(crate) fn watch_tracing(&self) {
         if self.common.probe.tracing().any_success() {
             std::hint::cold_path();
-            self.common.mailbox.note_tracing();
+            self.common.mailbox.leave_fast_path();
         }
     }
 
     /// Arms the CQ. Returns false if a poll has something to do already.
     pub(crate) fn prepare_wait(&mut self) -> bool {
+        self.publish_traffic();
         self.common.cq.arm(Arm::All);
         !(self.is_flushing() || self.common.cq.has_cqe() || self.common.mailbox.has_work())
     }

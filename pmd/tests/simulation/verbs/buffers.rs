@@ -1,6 +1,7 @@
 //! The memory of work requests. A slice is reused the moment that its request completes.
 
 use std::fmt;
+use std::ops::{Deref, Range};
 
 use pmd::verbs::{Access, Region, Slice};
 use pmd::{Core, Packet};
@@ -12,14 +13,19 @@ const OWN_DATA: [u8; LONGEST] = [0xa5; LONGEST];
 
 /// A region, cut into slots of one message each.
 pub struct Slots {
-    region: Region,
+    region: Box<dyn Deref<Target = Region>>,
     free: Vec<usize>,
 }
 
 impl Slots {
-    /// None if the device has failed.
-    pub fn new(core: &Core, count: usize) -> Option<Self> {
-        let region = core.register(count * LONGEST, Access::NONE).ok()?;
+    /// In the application's own memory if `is_owned`. None if the device has failed.
+    pub fn new(core: &Core, count: usize, is_owned: bool) -> Option<Self> {
+        let len = count * LONGEST;
+        let region: Box<dyn Deref<Target = Region>> = if is_owned {
+            Box::new(core.register_owned(vec![0; len], Access::NONE).ok()?)
+        } else {
+            Box::new(Box::new(core.register(len, Access::NONE).ok()?))
+        };
         let mut slots = Self {
             region,
             free: Vec::new(),
@@ -36,8 +42,10 @@ impl Slots {
         Some(slot)
     }
 
-    pub fn slice(&self, slot: usize, len: usize) -> Slice<'_> {
-        self.region.slice(slot * LONGEST, len).unwrap()
+    pub fn slice(&self, slot: usize, part: Range<usize>) -> Slice<'_> {
+        self.region
+            .slice(slot * LONGEST + part.start, part.len())
+            .unwrap()
     }
 
     pub fn reuse(&mut self, slot: usize) {

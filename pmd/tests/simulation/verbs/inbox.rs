@@ -1,4 +1,4 @@
-//! A receive queue that is kept full, with packets and slices by turns.
+//! A receive queue that is kept full, with packets, slices and lists by turns.
 
 use std::collections::VecDeque;
 
@@ -10,6 +10,8 @@ use super::buffers::{LONGEST, Slots};
 
 /// Marks the id of a receive on the queue that a core's connections share.
 pub const SHARED: u64 = 1 << 63;
+/// The first piece of a receive that scatters.
+const HEADER: usize = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Queue {
@@ -66,11 +68,16 @@ impl Inbox {
                 receives.post(id, packet).unwrap();
                 None
             }
+            None if id.is_multiple_of(5) && receives.try_fill(id, 1, LONGEST).is_ok() => None,
             None => {
                 let slot = self.slots.take(&[]).expect("each receive has a slot");
-                receives
-                    .post_slice(id, self.slots.slice(slot, LONGEST))
-                    .unwrap();
+                let slice = |part| self.slots.slice(slot, part);
+                if id.is_multiple_of(2) {
+                    receives.post_slice(id, slice(0..LONGEST)).unwrap();
+                } else {
+                    let pieces = [0..HEADER, HEADER..LONGEST].map(slice);
+                    receives.post_slices(id, &pieces).unwrap();
+                }
                 Some(slot)
             }
         };

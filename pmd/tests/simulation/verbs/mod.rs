@@ -7,9 +7,11 @@ mod life;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::AsFd;
 
 use bnxt_rig::{Net, underlay};
 use fastrand::Rng;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use pmd::Core;
 use pmd::verbs::{Completion, Incoming, SharedQueue, Status};
 
@@ -23,6 +25,8 @@ use stream::Stream;
 const DEPTH: usize = 8;
 const STREAMS: usize = 3;
 const PORT: u16 = 7174;
+/// After one poll in so many, a core prepares to sleep.
+const SLEEP_EVERY: u8 = 8;
 
 /// One core of one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,6 +71,8 @@ pub struct Verbs {
     /// The receive queues that connections share.
     shared: BTreeMap<Place, Inbox>,
     listening: BTreeSet<Place>,
+    /// The cores whose next completion must make their descriptor readable.
+    asleep: BTreeSet<Place>,
     /// The hosts for whose cards a fault has been planned. It may strike much later.
     distrusted: BTreeSet<usize>,
     pub tally: Tally,
@@ -76,6 +82,11 @@ pub fn is_running(net: &Net, host: usize) -> bool {
     net.hosts[host]
         .as_ref()
         .is_some_and(|host| !host.cores.is_empty())
+}
+
+fn is_readable(core: &Core) -> bool {
+    let descriptor = PollFd::new(core.as_fd(), PollFlags::POLLIN);
+    poll(&mut [descriptor], PollTimeout::ZERO) == Ok(1)
 }
 
 impl Verbs {
@@ -88,6 +99,7 @@ impl Verbs {
             datagrams: Datagrams::default(),
             shared: BTreeMap::new(),
             listening: BTreeSet::new(),
+            asleep: BTreeSet::new(),
             distrusted: BTreeSet::new(),
             tally: Tally::default(),
         }
@@ -169,7 +181,7 @@ impl Verbs {
             return Some(queue);
         }
         let core = place.core(net);
-        let slots = Slots::new(core, DEPTH)?;
+        let slots = Slots::new(core, DEPTH, self.random.bool())?;
         let queue = core.create_shared_queue(DEPTH as u32).ok()?;
         self.shared
             .insert(place, Inbox::new(Queue::Shared(queue), slots));
@@ -221,11 +233,20 @@ impl Verbs {
         let cores = net.hosts[host].as_ref().map_or(0, |host| host.cores.len());
         let mut is_lost = true;
         for place in (0..cores).map(|core| Place { host, core }) {
-            let mut completions = Vec::new();
-            is_lost &= place
-                .core(net)
+            let (core, mut completions) = (place.core(net), Vec::new());
+            let is_asleep = self.asleep.contains(&place);
+            is_lost &= core
                 .poll_with(|completion| completions.push(completion))
                 .is_err();
+            if is_asleep && !completions.is_empty() {
+                assert!(
+                    is_readable(core) || self.distrusted.contains(&host),
+                    "{place:?} would have slept through {completions:?}"
+                );
+                self.asleep.remove(&place);
+            } else if !is_asleep && self.random.u8(..SLEEP_EVERY) == 0 {
+                self.asleep.extend(core.prepare_wait().map(|_| place));
+            }
             for completion in completions {
                 self.complete(net, place, completion);
             }
@@ -311,6 +332,7 @@ impl Verbs {
             .for_each(|stream| stream.forget(host, ending));
         self.datagrams.forget(host, ending);
         self.listening.retain(|place| place.host != host);
+        self.asleep.retain(|place| place.host != host);
         for (_, inbox) in self.shared.extract_if(.., |place, _| place.host == host) {
             assert!(
                 ending != Ending::Lost || inbox.posted.is_empty(),

@@ -1,12 +1,14 @@
 //! An RC connection: messages one way, among writes that the reads behind them must see.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bnxt_rig::Net;
 use fastrand::Rng;
 use pmd::verbs::{
-    Access, Completion, Operation, QpOptions, Region, Remote, Request, SharedQueue, Status,
+    Access, Completion, Operation, OwnedPool, QpOptions, Region, Remote, Request, SharedQueue,
+    Status,
 };
 
 use super::buffers::{LONGEST, Slots};
@@ -22,6 +24,9 @@ const KEEPALIVE: Duration = Duration::from_secs(2);
 
 /// The id and length of a payload.
 type Content = (u64, usize);
+
+/// What the receiving host shares for reading.
+const CONSTANT: Content = (1 << 40, LONGEST);
 
 #[derive(Debug)]
 struct Posted {
@@ -45,8 +50,11 @@ pub struct Stream {
     is_finishing: bool,
     /// Regions go with their host, whose software NIC they would otherwise keep on the switch.
     slots: Option<Slots>,
-    window: Option<Region>,
+    pool: Option<OwnedPool<Vec<u8>>>,
+    /// What the sender writes to, and the constant that it reads.
+    windows: Option<[Region; 2]>,
     target: Remote,
+    constant: Remote,
     /// None if the receiver uses its core's shared queue.
     inbox: Option<Inbox>,
     /// Oldest first.
@@ -59,6 +67,7 @@ pub struct Stream {
 
 fn options(has_keepalive: bool) -> QpOptions {
     let options = QpOptions::reliable()
+        .sges(2)
         .send_depth(DEPTH as u32)
         .receive_depth(DEPTH as u32);
     if has_keepalive {
@@ -82,16 +91,21 @@ impl Stream {
         has_keepalive: bool,
     ) -> Option<Self> {
         let window = net[to].core().register(LONGEST, access()).ok()?;
+        let constant = Arc::new(pattern::make(CONSTANT.0, CONSTANT.1));
+        let constant = (net[to].core().register_shared(constant, Access::READ)).ok()?;
+        let core = from.core(net);
         Some(Self {
             serial,
-            slots: Some(Slots::new(from.core(net), DEPTH)?),
+            slots: Some(Slots::new(core, DEPTH, serial.is_multiple_of(2))?),
+            pool: Some(core.register_pool(vec![0; 2 * LONGEST], LONGEST).ok()?),
             sender: Life::create(net, from, options(has_keepalive), Stage::Connecting)?,
             receiver: None,
             receiving_host: to,
             has_keepalive,
             is_finishing: false,
             target: window.remote(),
-            window: Some(window),
+            constant: constant.remote(),
+            windows: Some([window, constant]),
             inbox: None,
             posted: VecDeque::new(),
             next_id: 0,
@@ -102,7 +116,7 @@ impl Stream {
 
     /// Whether it can still be given a receiving end.
     pub fn awaits_receiver(&self) -> bool {
-        self.receiver.is_none() && self.window.is_some()
+        self.receiver.is_none() && self.windows.is_some()
     }
 
     pub fn add_receiver(
@@ -114,7 +128,10 @@ impl Stream {
         let options = options(self.has_keepalive).remote_access(access());
         let (options, slots) = match shared {
             Some(queue) => (options.shared_receives(queue), None),
-            None => (options, Some(Slots::new(place.core(net), DEPTH)?)),
+            None => (
+                options,
+                Some(Slots::new(place.core(net), DEPTH, self.has_keepalive)?),
+            ),
         };
         let mut life = Life::create(net, place, options, Stage::Connecting)?;
         life.may_lose_peer = self.sender.may_lose_peer;
@@ -150,7 +167,7 @@ impl Stream {
     }
 
     pub fn is_broken(&self) -> bool {
-        self.window.is_none()
+        self.windows.is_none()
             || self
                 .ends()
                 .any(|end| end.is_over() || end.stage == Stage::Failed)
@@ -180,12 +197,14 @@ impl Stream {
 
     pub fn forget(&mut self, host: usize, ending: Ending) {
         self.sender.forget(host, ending);
-        self.slots.take_if(|_| host == self.sender.place.host);
+        if host == self.sender.place.host {
+            (self.slots, self.pool) = (None, None);
+        }
         if host == self.receiving_host {
             self.receiver
                 .iter_mut()
                 .for_each(|end| end.forget(host, ending));
-            (self.window, self.inbox) = (None, None);
+            (self.windows, self.inbox) = (None, None);
         }
     }
 
@@ -200,7 +219,7 @@ impl Stream {
         let mut sends = self.sender.sends(self.sender.place.core(net))?;
         let id = self.next_id;
         let mut content = (id, pattern::random_len(random, LONGEST));
-        let (operation, request) = match (random.u8(..4), self.last_write) {
+        let (operation, request) = match (random.u8(..6), self.last_write) {
             _ if random.u32(..BAD_KEY_EVERY) == 0 => {
                 (Operation::Write, Request::write(Remote::new(0, 0)))
             }
@@ -210,20 +229,44 @@ impl Stream {
                 content = written;
                 (Operation::Read, Request::read(self.target))
             }
+            (2, _) => {
+                content = CONSTANT;
+                (Operation::Read, Request::read(self.constant))
+            }
             _ => (Operation::Send, Request::send()),
         };
         let (request, bytes) = (request.id(id).signalled(), pattern::make(id, content.1));
-        let slot = if random.bool() {
-            let slot = slots.take(&bytes)?;
-            sends
-                .post_slice(request, slots.slice(slot, bytes.len()))
-                .unwrap();
-            Some(slot)
-        } else {
-            let mut packet = sends.alloc(LONGEST)?;
-            packet.extend_from_slice(&bytes).unwrap();
-            sends.post(request, packet).unwrap();
-            None
+        let (len, cut) = (bytes.len(), random.usize(..=bytes.len()));
+        let slot = match random.u8(..5) {
+            0 => {
+                let slot = slots.take(&bytes)?;
+                sends
+                    .post_slice(request, slots.slice(slot, 0..len))
+                    .unwrap();
+                Some(slot)
+            }
+            1 => {
+                let slot = slots.take(&bytes)?;
+                let pieces = [0..cut, cut..len].map(|part| slots.slice(slot, part));
+                sends.post_slices(request, &pieces).unwrap();
+                Some(slot)
+            }
+            2 if operation != Operation::Read => {
+                let (mut header, slot) = (sends.alloc(LONGEST)?, slots.take(&bytes)?);
+                header.extend_from_slice(&bytes[..cut]).unwrap();
+                let rest = slots.slice(slot, cut..len);
+                sends.post_gather(request, header, &[rest]).unwrap();
+                Some(slot)
+            }
+            kind => {
+                let mut packet = match kind {
+                    3 => self.pool.as_ref()?.alloc(0)?,
+                    _ => sends.alloc(LONGEST)?,
+                };
+                packet.extend_from_slice(&bytes).unwrap();
+                sends.post(request, packet).unwrap();
+                None
+            }
         };
         let finds = (operation == Operation::Read).then_some(content);
         self.posted.push_back(Posted { id, slot, finds });
