@@ -34,9 +34,9 @@ pub(crate) const RESET_SEQUENCE: [(Location, u32, u8); 3] = [
 #[non_exhaustive]
 pub enum Recovery {
     /// A function-level reset.
+    #[default]
     Flr,
     /// The physical function's driver, by writing to the registers that firmware has listed.
-    #[default]
     Driver,
     /// The physical function's driver, by asking the coprocessor.
     Coprocessor,

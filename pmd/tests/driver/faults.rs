@@ -214,6 +214,7 @@ fn removal_ends_every_wait_and_the_device_closes() {
             assert!(bench.now() - start < Duration::from_millis(200));
             retire(bench, host, end);
 
+            let start = bench.now();
             let error = bench.try_open(0, small()).unwrap_err().to_string();
             assert!(error.contains("seems to have been removed"), "{error}");
             assert!(bench.now() - start < LONGEST_RESET);

@@ -109,11 +109,14 @@ fn a_pf_that_is_down_only_delays_news_of_the_link() {
         let mut device = bench.open(0);
         bench.cards[0].inject(Fault::Pf(PfDriver::Down));
         bench.cards[0].inject(Fault::LinkDown);
-        for _ in 0..30 {
-            bench.run_for(Duration::from_millis(100));
-            assert_eq!(device.poll_event(), None);
+        // On P7 firmware itself tells a virtual function of the link.
+        if bench.chip == Chip::P5 {
+            for _ in 0..30 {
+                bench.run_for(Duration::from_millis(100));
+                assert_eq!(device.poll_event(), None);
+            }
+            bench.cards[0].inject(Fault::Pf(PfDriver::Up));
         }
-        bench.cards[0].inject(Fault::Pf(PfDriver::Up));
         assert_eq!(bench.next_event(&mut device), Event::Link(Link::default()));
         device.close().unwrap();
 

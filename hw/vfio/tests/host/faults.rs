@@ -8,7 +8,7 @@ use crate::machine::*;
 fn a_healthy_machine_passes_every_check() {
     let machine = Machine::new();
     let findings = machine.host.survey(None, NEEDED);
-    assert_eq!(findings.len(), 10);
+    assert_eq!(findings.len(), 12);
     for finding in findings {
         assert!(matches!(finding.verdict, Verdict::Good(_)), "{finding:?}");
     }
