@@ -1,8 +1,10 @@
 //! The calls that make, refuse and end a connection, or look up a datagram service.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bnxt_driver::Limits;
+use bnxt_fabric::PathState;
 use bnxt_ibcm::mad::{
     REJ_PRIVATE_LEN, REP_PRIVATE_LEN, SIDR_REP_PRIVATE_LEN, SIDR_REQ_PRIVATE_LEN,
 };
@@ -17,6 +19,10 @@ use super::qp;
 use crate::call::{self, Failure, Result, ensure, fail, within};
 
 const MAX_RETRIES: u8 = 7;
+/// Of the control thread: one posts a datagram, and the card has taken it when the third begins.
+const TURNS_TO_SEND: u64 = 3;
+const FLUSH_PAUSE: Duration = Duration::from_micros(50);
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 impl From<bnxt_ibcm::Error> for Failure {
     fn from(error: bnxt_ibcm::Error) -> Self {
@@ -97,6 +103,26 @@ fn endpoint(param: &rdma_conn_param, limits: &Limits, most: (u8, u8)) -> Result<
     })
 }
 
+/// Waits for the id's last word to leave. Nobody will repeat it if the program exits at once.
+fn flush(id: &Id) -> Result<()> {
+    let hca = id.hca()?;
+    let Some(peer) = id.state().peer else {
+        return Ok(());
+    };
+    let clock = &hca.nic.control.backend.clock;
+    let (deadline, mut sent_by) = (clock.now() + FLUSH_LIMIT, None);
+    while clock.now() < deadline && hca.nic.control.end().is_none() {
+        let (path, turns) =
+            hca.with(|agent, services| Ok((services.path(peer.ip()), agent.turns)))?;
+        let is_resolved = !matches!(path, PathState::Pending);
+        if is_resolved && turns >= *sent_by.get_or_insert(turns + TURNS_TO_SEND) {
+            break;
+        }
+        clock.sleep(FLUSH_PAUSE);
+    }
+    Ok(())
+}
+
 fn connect(id: &Arc<Id>, param: &rdma_conn_param, data: &[u8]) -> Result<()> {
     let hca = id.hca()?;
     hca.with(|agent, services| {
@@ -162,7 +188,7 @@ fn accept(id: &Arc<Id>, param: &rdma_conn_param, data: &[u8]) -> Result<()> {
             answer_lookup(services, token, &state.stage)
         })?;
         id.release_event();
-        return Ok(());
+        return flush(id);
     }
     let (connection, granted) = {
         let state = &mut *id.state();
@@ -289,7 +315,8 @@ pub(super) unsafe extern "C" fn rdma_reject(
             true => SIDR_REP_PRIVATE_LEN,
             false => REJ_PRIVATE_LEN,
         };
-        reject(&id, private_data(data, len, limit)?)
+        reject(&id, private_data(data, len, limit)?)?;
+        flush(&id)
     })
 }
 
@@ -320,6 +347,6 @@ pub(super) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
         qp::stop(&id)?;
         end(&id)?;
         id.complete_at_once();
-        Ok(())
+        flush(&id)
     })
 }

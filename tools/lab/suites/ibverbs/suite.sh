@@ -19,4 +19,15 @@ use_tools pmd-run pmd-ctl
 use_library
 
 user_checks verbs.sh verbs
+user_checks cm.sh cm
 user_checks pyverbs.sh pyverbs
+
+# Against Linux's RDMA stack, on one wire: Soft-RoCE on a virtio-net device, and stock bnxt_re on a
+# second card. The suite interop has both chips do that.
+if [[ $CHIP == "${CHIPS[-1]}" ]]; then
+  add_card
+  add_card
+  add_qemu_flags -netdev "stream,id=wire,server=off,addr.type=unix,addr.path=$WIRE" \
+    -device virtio-net-pci,netdev=wire,addr=10,romfile=
+  guest_checks guest.sh guest
+fi

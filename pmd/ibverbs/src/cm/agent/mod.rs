@@ -56,6 +56,8 @@ pub(crate) struct Agent {
     /// An id's stage says what it waits for, and this until when.
     waiting: Vec<(Instant, Arc<Id>)>,
     is_lost: bool,
+    /// How many the control thread has taken.
+    pub(super) turns: u64,
 }
 
 impl Agent {
@@ -264,6 +266,7 @@ impl Client for Agent {
     }
 
     fn step(&mut self, services: &mut Services) -> bnxt_fabric::Result<bool> {
+        self.turns += 1;
         let mut waiting = mem::take(&mut self.waiting);
         let (before, now) = (waiting.len(), services.now);
         waiting.retain(|(until, id)| !self.wake(services, id, *until <= now));

@@ -199,3 +199,22 @@ fn a_lost_device_is_reported_and_opens_again_once_it_is_let_go() {
         create_qp(id);
     });
 }
+
+#[test]
+fn a_qp_number_that_the_peer_takes_for_stale_connects_at_the_next_try() {
+    on_pair(IPV4, |pair| unsafe {
+        let [old_server, old_client] = pair.connect();
+        let (_, address) = pair.listen(RDMA_PS_TCP);
+        let reused = rdma_conn_param {
+            qp_num: (*(*old_client).qp).qp_num,
+            ..Default::default()
+        };
+        ok(rdma_connect(pair.resolve(RDMA_PS_TCP, address), &reused));
+        let ended = expect(pair.server, RDMA_CM_EVENT_DISCONNECTED).0;
+        assert_eq!(ended.id, old_server);
+        // Its timewait would end among the events below.
+        rdma_destroy_ep(old_server);
+        let request = expect(pair.server, RDMA_CM_EVENT_CONNECT_REQUEST).0;
+        assert_eq!(request.param.conn.qp_num, reused.qp_num);
+    });
+}
