@@ -122,7 +122,8 @@ boot_guest() {
   write_variables
   echo "$1" >"$OUT/job"
   # QEMU aborts on vfio-user without caching-mode. With iommu=pt the kernel's drivers map memory
-  # once rather than per buffer, and vfio-pci still gets translation.
+  # once rather than per buffer, and vfio-pci still gets translation. The timer check panics a guest
+  # that a busy host holds up.
   timeout -k 5 $((GUEST_TIMEOUT * PATIENCE)) \
     "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$ROOT/usr/bin/qemu-system-x86_64" \
     -L "$ROOT/usr/share/qemu" -L "$ROOT/usr/share/seabios" -accel tcg \
@@ -131,7 +132,7 @@ boot_guest() {
     -object "memory-backend-memfd,id=ram,size=$GUEST_MEMORY,share=on" \
     -nodefaults -no-user-config -nic none -display none -no-reboot -serial "file:$OUT/console.log" \
     -kernel "$root/boot/vmlinux" -initrd "$root/boot/initrd.cpio" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=$GUEST_IOMMU iommu=pt lab_init=$GUEST_INIT" \
+    -append "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests intel_iommu=$GUEST_IOMMU iommu=pt lab_init=$GUEST_INIT" \
     -device intel-iommu,intremap=on,caching-mode=on "${CARD_DEVICES[@]}" \
     -virtfs "local,path=$root,mount_tag=root,security_model=none,readonly=on" \
     -virtfs "local,path=$STAGE,mount_tag=lab,security_model=none,readonly=on" \
