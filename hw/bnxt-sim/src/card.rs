@@ -62,11 +62,32 @@ impl Card {
     /// happens here. If another thread is using the card, it does nothing.
     #[inline]
     pub fn step(&self, now: Instant) -> bool {
-        let worked = match self.model.try_lock() {
-            Ok(mut model) => model.step(now),
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner().step(now),
-            Err(TryLockError::WouldBlock) => false,
+        self.try_work(|model| {
+            model.is_polled = true;
+            model.step(now)
+        })
+    }
+
+    /// As [`Self::step`], for a thread that only stands in for those that poll. It reports no work
+    /// if one of them has taken a step since its last, so that it does not compete with them.
+    pub fn step_in_background(&self, now: Instant) -> bool {
+        let mut is_polled = false;
+        let worked = self.try_work(|model| {
+            is_polled = std::mem::take(&mut model.is_polled);
+            model.step(now)
+        });
+        worked && !is_polled
+    }
+
+    #[inline]
+    fn try_work(&self, work: impl FnOnce(&mut Model) -> bool) -> bool {
+        let mut model = match self.model.try_lock() {
+            Ok(model) => model,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return false,
         };
+        let worked = work(&mut model);
+        drop(model);
         if worked {
             self.frontend.alarm.raise();
         }

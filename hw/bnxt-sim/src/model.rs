@@ -52,6 +52,8 @@ pub(crate) struct Model {
     pub fifo_stalled_until: Option<Instant>,
     /// What the alarms signal, once somebody has slept.
     pub sleeper: Option<EventFd>,
+    /// It has been stepped since the last step in the background.
+    pub is_polled: bool,
     recurrence: Option<Recurrence>,
     next_tick: Option<Instant>,
     counters: Counters,
@@ -95,6 +97,7 @@ impl Model {
             recurrence: (options.fault)
                 .map(|fault| Recurrence::new(fault, options.fault_period, options.wire.seed)),
             sleeper: None,
+            is_polled: false,
             next_tick: None,
             counters: Counters::default(),
         };

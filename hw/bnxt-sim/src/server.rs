@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::ControlFlow;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use bnxt_dma::Mapping;
 use bnxt_hsi::{rcfw, regs};
-use bnxt_vfio::Registers;
+use bnxt_vfio::{EventFd, Registers};
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD,
     VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
@@ -73,6 +74,7 @@ impl Server {
     /// Runs the card until the first function's client leaves or `each_turn` breaks. That is
     /// called at least every 20 ms.
     pub fn run(&self, mut each_turn: impl FnMut() -> ControlFlow<()>) -> io::Result<()> {
+        let sleeper = EventFd::new()?;
         let client = self.serve(0)?;
         for index in 1..self.functions.len() {
             self.serve(index)?;
@@ -93,10 +95,19 @@ impl Server {
                 last_activity = (counters, Instant::now());
             }
             let nap = (last_activity.1.elapsed() / NAP_FRACTION).clamp(SHORTEST_NAP, LONGEST_NAP);
-            let descriptors = self.functions[0].model().outer_port().rx.descriptors();
-            wait_readable(&descriptors, nap);
+            self.wait_for_frame(&sleeper, nap);
         }
         Ok(())
+    }
+
+    fn wait_for_frame(&self, sleeper: &EventFd, limit: Duration) {
+        sleeper.clear();
+        let model = self.functions[0].model();
+        let wire = &model.outer_port().rx;
+        let (is_quiet, mut watched) = (wire.set_alarm(sleeper), wire.descriptors());
+        drop(model);
+        watched.push(sleeper.as_fd().as_raw_fd());
+        wait_readable(&watched, if is_quiet { limit } else { Duration::ZERO });
     }
 
     /// Starts a function's thread. It blocks on its socket, so it is left behind at the end.

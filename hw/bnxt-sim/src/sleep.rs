@@ -41,8 +41,10 @@ impl Model {
         };
         sleeper.clear();
         self.frontend.alarm.set(sleeper);
+        let is_quiet = self.port.rx.set_alarm(sleeper)
+            && (self.family.as_ref()).is_none_or(|family| family.wire.rx.set_alarm(sleeper));
         let has_doorbells = !self.frontend.doorbells.is_empty();
-        if !self.port.rx.set_alarm(sleeper) || has_doorbells && self.fifo_stalled_until.is_none() {
+        if !is_quiet || has_doorbells && self.fifo_stalled_until.is_none() {
             // A sender may be in the middle of a burst, and need this CPU to end it.
             std::thread::yield_now();
             return Ok(Duration::ZERO);

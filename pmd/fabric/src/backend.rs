@@ -39,6 +39,15 @@ impl Backend {
         }
     }
 
+    /// Steps a software NIC for the control thread, and says whether it must do so again soon.
+    pub(crate) fn step_in_background(&self) -> bool {
+        #[cfg(feature = "sim")]
+        if let Some(card) = self.card.as_ref().filter(|_| !self.clock.is_virtual()) {
+            return card.step_in_background(self.clock.now());
+        }
+        self.step_software_nic()
+    }
+
     /// Returns when one of `descriptors` is readable, a software NIC needs a step, or at `deadline`.
     pub(crate) fn sleep(
         &self,

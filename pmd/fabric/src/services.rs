@@ -122,7 +122,7 @@ impl Services {
     pub(crate) fn begin_turn(&mut self) -> bool {
         self.now = self.backend.clock.now();
         self.hub.heartbeat();
-        self.backend.step_software_nic()
+        self.backend.step_in_background()
     }
 
     pub(crate) fn on_device_event(&mut self, event: bnxt_driver::Event) {

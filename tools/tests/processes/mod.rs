@@ -106,6 +106,12 @@ impl Process {
         threads.filter_map(sleeps).sum()
     }
 
+    /// How many of its memory mappings have `name` in theirs.
+    pub fn mappings_of(&self, name: &str) -> usize {
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap();
+        maps.matches(name).count()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }

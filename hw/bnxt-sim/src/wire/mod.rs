@@ -1,8 +1,7 @@
 //! What the software NIC's port is plugged into.
 //!
-//! A [`Port`] has two halves, so that a frame can be answered while it is still borrowed. No call
-//! blocks. Like a fabric with priority flow control, a wire pushes back when its far end is slow,
-//! and discards only once that end has been stuck for [`STALL_LIMIT`].
+//! No call blocks. Like a fabric with priority flow control, a wire pushes back when its far end is
+//! slow, and discards only once that end has been stuck for [`STALL_LIMIT`].
 
 mod alarm;
 mod cache;
@@ -53,7 +52,7 @@ pub enum Medium {
     Switch(String),
     /// A Linux interface.
     Iface(String),
-    /// A Unix socket, framed as QEMU's `-netdev stream`.
+    /// A Unix socket, framed as QEMU's `-netdev stream`; between software NICs, shared memory.
     Socket(PathBuf),
 }
 
@@ -109,7 +108,8 @@ impl Port {
             }
             Medium::Socket(path) => {
                 let socket = Arc::new(Mutex::new(socket::Socket::open(path)?));
-                (Sink::Socket(socket.clone()), Source::Socket(socket))
+                let sender = socket::Sender::new(socket.clone());
+                (Sink::Socket(sender), Source::Socket(socket))
             }
         };
         let capture = config

@@ -26,7 +26,7 @@ pub struct Receiver {
     link_up: bool,
     refused: u64,
     injected: VecDeque<Vec<u8>>,
-    /// The frame that was last read from the kernel.
+    /// The frame that was last copied from the kernel or another process.
     frame: Vec<u8>,
 }
 
@@ -48,12 +48,13 @@ impl Receiver {
     pub fn may_have_frames(&mut self) -> bool {
         match &mut self.source {
             Source::Switch(reader) => reader.look() || !self.injected.is_empty(),
-            Source::Unplugged | Source::Iface(_) | Source::Socket(_) => true,
+            Source::Socket(socket) => lock(socket).look() || !self.injected.is_empty(),
+            Source::Unplugged | Source::Iface(_) => true,
         }
     }
 
     /// Takes up to `budget` frames off the wire and returns how many. `deliver` gets those that
-    /// hold at least an Ethernet header.
+    /// hold at least an Ethernet header, and must not use the port's other half.
     #[inline]
     pub fn poll(&mut self, budget: usize, mut deliver: impl FnMut(&[u8])) -> usize {
         let mut accept = |frame: &[u8]| {
@@ -71,8 +72,24 @@ impl Receiver {
         {
             return reader.drain(budget, accept);
         }
+        let (mut socket, iface) = match &self.source {
+            Source::Socket(socket) => (Some(lock(socket)), None),
+            Source::Iface(iface) => (None, Some(iface)),
+            Source::Unplugged | Source::Switch(_) => (None, None),
+        };
+        if let Some(socket) = &mut socket {
+            socket.look();
+        }
+        let mut read = |frame: &mut Vec<u8>| match (self.injected.pop_front(), &mut socket) {
+            (Some(injected), _) => {
+                *frame = injected;
+                true
+            }
+            (None, Some(socket)) => socket.receive(frame),
+            (None, None) => iface.is_some_and(|iface| iface.receive(frame)),
+        };
         let mut count = 0;
-        while count < budget && self.source.read(&mut self.injected, &mut self.frame) {
+        while count < budget && read(&mut self.frame) {
             accept(&self.frame);
             count += 1;
         }
@@ -89,9 +106,8 @@ impl Receiver {
         self.injected.push_back(frame.to_vec());
     }
 
-    /// The descriptors that become readable when there is work, for a caller that wants to
-    /// sleep once [`Self::poll`] has found none. They change as peers come and go.
-    pub fn descriptors(&self) -> Vec<RawFd> {
+    /// What to wait for after [`Self::set_alarm`]. They change as peers come and go.
+    pub(crate) fn descriptors(&self) -> Vec<RawFd> {
         match &self.source {
             Source::Unplugged | Source::Switch(_) => Vec::new(),
             Source::Iface(iface) => vec![iface.descriptor()],
@@ -99,30 +115,17 @@ impl Receiver {
         }
     }
 
-    /// Has a wire without [`Self::descriptors`] signal `sleeper` for its next frame. False if one
-    /// is there or on its way.
+    /// Has the next frame make `sleeper` or one of [`Self::descriptors`] readable. False if one is
+    /// there or on its way. Call it once [`Self::poll`] has found none, always with one `sleeper`.
     pub(crate) fn set_alarm(&self, sleeper: &EventFd) -> bool {
         match &self.source {
             Source::Switch(reader) => reader.set_alarm(sleeper),
-            Source::Unplugged | Source::Iface(_) | Source::Socket(_) => true,
+            Source::Socket(socket) => lock(socket).set_alarm(sleeper),
+            Source::Unplugged | Source::Iface(_) => true,
         }
     }
 
     pub(super) fn set_link(&mut self, up: bool) {
         self.link_up = up;
-    }
-}
-
-impl Source {
-    fn read(&self, injected: &mut VecDeque<Vec<u8>>, frame: &mut Vec<u8>) -> bool {
-        if let Some(first) = injected.pop_front() {
-            *frame = first;
-            return true;
-        }
-        match self {
-            Self::Unplugged | Self::Switch(_) => false,
-            Self::Iface(iface) => iface.receive(frame),
-            Self::Socket(socket) => lock(socket).receive(frame),
-        }
     }
 }

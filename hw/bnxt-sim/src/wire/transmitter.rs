@@ -1,15 +1,15 @@
 //! The sending half of a port.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::capture::Capture;
 use super::faults::{Faults, Injector, Tap};
 use super::iface::Iface;
 use super::ring::LARGE_FRAME;
-use super::socket::Socket;
+use super::socket::Sender;
 use super::switch::{Uplink, Way};
-use super::{Config, ETHERNET_HEADER, MAX_FRAME, Mac, lock};
+use super::{Config, ETHERNET_HEADER, MAX_FRAME, Mac};
 
 /// What became of the frames that a port sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -33,7 +33,7 @@ pub(super) enum Sink {
     Unplugged,
     Switch(Uplink),
     Iface(Arc<Iface>),
-    Socket(Arc<Mutex<Socket>>),
+    Socket(Sender),
 }
 
 /// Where frames go once the faults have had their turn.
@@ -57,7 +57,8 @@ impl Outlet {
             Sink::Unplugged => false,
             Sink::Switch(uplink) => uplink.push(frame),
             Sink::Iface(iface) => iface.send(frame),
-            Sink::Socket(socket) => lock(socket).push(frame),
+            // It keeps its own count.
+            Sink::Socket(socket) => return socket.push(frame),
         };
         self.discarded += u64::from(!delivered);
     }
@@ -129,7 +130,7 @@ impl Transmitter {
             Sink::Switch(uplink) if self.is_plain => uplink.way(destination, length, self.now),
             // Leave room for a duplicate and for a frame that was held back.
             Sink::Switch(uplink) => uplink.way(destination, 3 * MAX_FRAME, self.now),
-            Sink::Socket(socket) if lock(socket).is_congested(self.now) => Way::Blocked,
+            Sink::Socket(socket) if socket.is_congested(self.now) => Way::Blocked,
             Sink::Socket(_) | Sink::Iface(_) | Sink::Unplugged => Way::Indirect,
         }
     }
@@ -176,8 +177,8 @@ impl Transmitter {
         if self.injector.is_holding() {
             self.release_held();
         }
-        if let Sink::Socket(socket) = &self.outlet.sink {
-            lock(socket).flush(now);
+        if let Sink::Socket(socket) = &mut self.outlet.sink {
+            socket.flush(now);
         }
         self.end_burst();
     }
@@ -185,7 +186,7 @@ impl Transmitter {
     /// Whether it holds frames that only a later flush will send.
     pub(crate) fn is_holding(&self) -> bool {
         self.injector.is_holding()
-            || matches!(&self.outlet.sink, Sink::Socket(socket) if lock(socket).has_output())
+            || matches!(&self.outlet.sink, Sink::Socket(socket) if socket.has_output())
     }
 
     /// Changes the random faults.
@@ -209,8 +210,12 @@ impl Transmitter {
 
     /// The totals so far.
     pub fn counters(&self) -> Counters {
+        let on_socket = match &self.outlet.sink {
+            Sink::Socket(socket) => socket.discarded,
+            Sink::Switch(_) | Sink::Iface(_) | Sink::Unplugged => 0,
+        };
         Counters {
-            discarded: self.outlet.discarded,
+            discarded: self.outlet.discarded + on_socket,
             ..self.counters
         }
     }

@@ -138,6 +138,21 @@ works_with_first_release() {
   for host in 1 2 3; do holds $host '.drops | .malformed + .unsupported_protocol == 0' stats; done
 }
 
+# shares_socket_with_first_release PROGRAM...: of hosts 1 to 3. The first relays for the others.
+shares_socket_with_first_release() {
+  local host
+  fresh_namespaces 1 2 3
+  for host in 1 2 3; do
+    start_host $host "${!host}" -d "sim:socket=$SCRATCH/wire,chip=$CHIP" --tun ib0 \
+      --ip "192.0.2.$host/24" --ipoib "198.51.100.$host/24" --peer "192.0.2.$((host % 3 + 1))" \
+      --control "$SCRATCH/$host.sock"
+  done
+  for host in 1 2 3; do
+    meets $host $((host % 3 + 1))
+    pings $host -s 20000 "198.51.100.$((host % 3 + 1))"
+  done
+}
+
 checks() {
   check "pmd --introduce: two hosts that list only the hub reach each other" introduces
   check "socat: multicast and broadcast arrive up to the MTU" groups_carry 2
@@ -151,5 +166,9 @@ checks() {
   check "pmd-ctl stats: a peer that starts late causes no bad_mad" late_peer_is_no_junk
   check "pmd 0.1.0: works with this release in connected mode" works_with_first_release cm
   check "pmd 0.1.0: works with this release in datagram mode" works_with_first_release ud
+  check "pmd 0.1.0: joins this release's socket wire" \
+    shares_socket_with_first_release pmd pmd-first-release pmd
+  check "pmd 0.1.0: relays for this release on a socket wire" \
+    shares_socket_with_first_release pmd-first-release pmd pmd
   check "software NIC: no violation" has_no_violation
 }
