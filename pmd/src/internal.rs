@@ -1,5 +1,7 @@
 //! For this project's own tools and tests. Not part of the API: any release may change it.
 
+use std::io::{self, IoSliceMut};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use bnxt_diag::Hub;
@@ -8,7 +10,23 @@ use bnxt_fabric::{Backend, Clock, Session};
 pub use bnxt_fabric::{DeviceName, VirtualClock};
 
 pub use crate::ipoib::{LinkControl, LinkSettings, Route};
-use crate::{Ipoib, Nic, NicBuilder, Result};
+use crate::{Ipoib, Nic, NicBuilder, Packet, Result};
+
+/// The longest packet that takes a small buffer.
+pub const SMALL_PAYLOAD: usize = crate::pools::SMALL_PAYLOAD;
+
+/// Makes one read from `source` into `header` and then `packet`, whose contents it replaces.
+pub fn read_packet(
+    source: BorrowedFd<'_>,
+    header: &mut [u8],
+    packet: &mut Packet,
+) -> io::Result<()> {
+    let (Packet(buffer), header_len) = (packet, header.len());
+    buffer.set_len_clamped(usize::MAX);
+    let count = nix::sys::uio::readv(source, &mut [header, buffer].map(IoSliceMut::new));
+    buffer.set_len_clamped(count.unwrap_or(0).saturating_sub(header_len));
+    Ok(count.map(drop)?)
+}
 
 /// Where the NIC's counters, dumps and status are.
 pub fn hub(nic: &Nic) -> Arc<Hub> {

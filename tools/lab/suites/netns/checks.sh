@@ -23,6 +23,36 @@ transfers() {
   rm "$SCRATCH"/{sent,received}
 }
 
+# has_large_packets HOST rx|tx: on average, those of its interface exceed the MTU.
+has_large_packets() {
+  on "$1" ip -json -stats link show ib0 | jq -e ".[0] | .stats64.$2.bytes / .stats64.$2.packets > .mtu"
+}
+
+has_udp_receiver() { [[ $(on 2 ss -Hlun 'sport = 5000') ]]; }
+
+# After a transfer in datagram mode.
+offloads() {
+  local sol_udp=17 udp_segment=103 address
+  has_large_packets 1 tx
+  has_large_packets 2 rx
+  head -c 5000000 /dev/urandom >"$SCRATCH/sent"
+  start_on 2 receiver socat -u TCP6-LISTEN:5000,reuseaddr "CREATE:$SCRATCH/received"
+  on 1 socat -u -b 65536 "OPEN:$SCRATCH/sent" 'TCP6:[2001:db8::2]:5000,retry=50,interval=0.1'
+  finish receiver 20
+  cmp "$SCRATCH"/{sent,received}
+  truncate --size 20500 "$SCRATCH/sent"
+  for address in 198.51.100.2 '[2001:db8::2]'; do
+    rm "$SCRATCH/received"
+    start_on 2 receiver socat -u UDP6-RECV:5000,ipv6only=0 "CREATE:$SCRATCH/received"
+    wait_until 5 has_udp_receiver
+    on 1 socat -u -b 65536 "OPEN:$SCRATCH/sent" \
+      "UDP:$address:5000,setsockopt-int=$sol_udp:$udp_segment:1000"
+    wait_until 5 cmp -s "$SCRATCH"/{sent,received}
+    stop receiver || true
+  done
+  on 2 nstat -asz --json '*CsumErrors' | jq -e '[.kernel[]] | add == 0'
+}
+
 frames_matching() { tshark -r "$SCRATCH/wire.pcap" -Y "$1" 2>/dev/null | wc -l; }
 
 # decodes MODE OPCODE: tshark does not reassemble, so a message's first to last parts are left out.
@@ -157,6 +187,7 @@ checks() {
     check "ping, $mode: IPv6" pings 1 2001:db8::2
     check "ping, $mode: broadcast and multicast" broadcasts
     check "socat, $mode: 100 MB over TCP, with an equal checksum" transfers
+    [[ $mode == cm ]] || check "socat, ud: TCP and UDP are segmented, and TCP is merged" offloads
   done
   check "ping, cm: 60,000 bytes in one piece" pings 1 -M 'do' -s 60000 198.51.100.2
   check "pmd: a second instance is refused" refuses_second_instance

@@ -76,7 +76,7 @@ pub(super) fn open(
     let count = if is_multi_queue { cores } else { 1 };
     let open_queue = |_| {
         let builder = DeviceBuilder::new().name(name).multi_queue(is_multi_queue);
-        let queue = builder.inherit_enable_state().build_sync()?;
+        let queue = builder.offload(true).inherit_enable_state().build_sync()?;
         queue.set_nonblocking(true)?;
         Ok(queue)
     };

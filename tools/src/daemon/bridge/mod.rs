@@ -1,27 +1,35 @@
 //! What each polling core of `pmd` does: it moves packets between the link and the TUN interface.
 
-use std::io;
+mod merge;
+mod offload;
+mod outgoing;
+mod segments;
+#[cfg(test)]
+mod tests;
+
+use std::io::IoSlice;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bnxt_diag::{DropReason, Probe};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use pmd::{Batch, Core};
+use pmd::{Batch, Core, Packet};
 use tun_rs::SyncDevice;
+use zerocopy::IntoBytes;
 
 use super::interface::{Queue, Queues};
+use merge::Run;
+use outgoing::Outgoing;
 
-/// The largest IP packet.
-const MAX_PACKET: usize = 65_535;
+/// The most packets that a turn delivers, and so that one write merges.
+const RECEIVE_BATCH: usize = 64;
 /// A core spins for this long after its last packet before it sleeps, as a reply may be near.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 /// How often a sleeping core shows the watchdog that it lives, and looks for a new interface.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 /// The sleep of a core whose packets wait, for a time that it must watch itself.
 const SHORT_SLEEP: Duration = Duration::from_millis(1);
-/// All peers share the interface's queue, so its first packet waits only this long for a buffer.
-const BUFFER_WAIT: Duration = Duration::from_millis(50);
 
 /// One core's share of the work.
 pub(super) struct Bridge<'a> {
@@ -36,7 +44,7 @@ pub(super) struct Bridge<'a> {
 impl Bridge<'_> {
     /// Runs until the core is told to stop, or its device is lost.
     pub(super) fn run(&self, core: &mut Core) -> pmd::Result<()> {
-        let mut received = Batch::new();
+        let mut received = Batch::with_capacity(RECEIVE_BATCH);
         let mut outgoing = Outgoing::new();
         let (mut queue, mut generation) = (None::<Queue>, 0);
         let mut idle_since = None;
@@ -78,13 +86,34 @@ impl Bridge<'_> {
     }
 
     fn deliver(&self, received: &mut Batch, queue: Option<&Queue>) {
-        for packet in received.drain() {
-            match queue.map(|queue| queue.device.send(&packet)) {
-                Some(Ok(_)) => {}
-                _ if self.queues.is_some() => self.probe.dropped(DropReason::Tun, 1),
-                _ => self.probe.dropped(DropReason::NotForUs, 1),
+        let mut rest = &received[..];
+        match queue {
+            Some(queue) => {
+                while !rest.is_empty() {
+                    rest = self.write_run(rest, &queue.device);
+                }
             }
+            None if rest.is_empty() => {}
+            None if self.queues.is_some() => self.probe.dropped(DropReason::Tun, rest.len() as u64),
+            None => self.probe.dropped(DropReason::NotForUs, rest.len() as u64),
         }
+        received.clear();
+    }
+
+    /// Writes as many of `packets` as make one, and returns the others.
+    fn write_run<'a>(&self, packets: &'a [Packet], tun: &SyncDevice) -> &'a [Packet] {
+        const HEADERS: usize = 2;
+        let run = Run::of(packets);
+        let (taken, rest) = packets.split_at(run.count);
+        let mut parts = [IoSlice::new(&[]); HEADERS + RECEIVE_BATCH];
+        parts[..HEADERS].copy_from_slice(&[run.header.as_bytes(), run.headers()].map(IoSlice::new));
+        for (part, packet) in parts[HEADERS..].iter_mut().zip(taken) {
+            *part = IoSlice::new(&packet[run.headers().len()..]);
+        }
+        if tun.send_vectored(&parts[..HEADERS + run.count]).is_err() {
+            self.probe.dropped(DropReason::Tun, run.count as u64);
+        }
+        rest
     }
 }
 
@@ -98,67 +127,4 @@ fn sleep(core: &mut Core, input: Option<&SyncDevice>, limit: Duration) {
         .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
     // A signal only makes the core look early.
     let _ = ppoll(&mut watched, Some(limit.into()), None);
-}
-
-/// Packets from the kernel that the link has not taken yet.
-struct Outgoing {
-    batch: Batch,
-    /// A packet is read here first, so that a small one does not take a large buffer.
-    scratch: Box<[u8]>,
-    /// The length of a packet in `scratch` that waits for a buffer.
-    waiting: Option<usize>,
-    /// Since when no buffer has been free.
-    starved_since: Option<Instant>,
-}
-
-impl Outgoing {
-    fn new() -> Self {
-        Self {
-            batch: Batch::new(),
-            scratch: vec![0; MAX_PACKET].into(),
-            waiting: None,
-            starved_since: None,
-        }
-    }
-
-    fn len(&self) -> usize {
-        self.batch.len() + usize::from(self.waiting.is_some())
-    }
-
-    /// Reads until the batch is full. The rest wait in the kernel's queue.
-    fn fill(&mut self, tun: &SyncDevice, core: &mut Core, probe: &Probe) -> io::Result<()> {
-        while !self.batch.is_full() {
-            let len = match (self.waiting.take()).map_or_else(|| tun.recv(&mut self.scratch), Ok) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                len => len?,
-            };
-            let Some(mut packet) = core.alloc(len) else {
-                match self
-                    .starved_since
-                    .get_or_insert_with(Instant::now)
-                    .elapsed()
-                    < BUFFER_WAIT
-                {
-                    true => self.waiting = Some(len),
-                    false => probe.dropped(DropReason::NoBuffer, 1),
-                }
-                break;
-            };
-            self.starved_since = None;
-            let filled = packet.extend_from_slice(&self.scratch[..len]);
-            if filled.is_err() || self.batch.push(packet).is_err() {
-                probe.dropped(DropReason::TooBig, 1);
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns how many packets the link took. It soon drops those of a congested peer itself.
-    fn send(&mut self, core: &mut Core) -> usize {
-        if self.batch.is_empty() {
-            0
-        } else {
-            core.send(&mut self.batch)
-        }
-    }
 }
