@@ -26,6 +26,8 @@ const REPEAT_AFTER: Duration = Duration::from_millis(50);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// Idle turns before the CPU is offered to the other end, which may be waiting for it.
 const SPINS: u32 = 256;
+/// Reading the clock would be much of a short turn, so it waits for this many turns and packets.
+const CLOCK_EVERY: usize = 32;
 /// After so long without work nothing is being measured, and the end naps between turns.
 const DOZE_AFTER: Duration = Duration::from_millis(100);
 const NAP: Duration = Duration::from_micros(200);
@@ -64,7 +66,7 @@ pub(super) struct Link<'a> {
     pub core: &'a mut Core,
     pub pattern: Pattern,
     pub traffic: Traffic,
-    /// The time at the end of the last turn.
+    /// The time at the end of a recent turn.
     pub now: Instant,
     pub peer: IpAddr,
     arrivals: Batch,
@@ -85,6 +87,7 @@ pub(super) struct Link<'a> {
     last_heard: Instant,
     last_work: Instant,
     idle_turns: u32,
+    since_clock: usize,
     spins: u32,
 }
 
@@ -112,6 +115,7 @@ impl<'a> Link<'a> {
             last_heard: now,
             last_work: now,
             idle_turns: 0,
+            since_clock: 0,
             spins: if shares_cpu { 0 } else { SPINS },
         }
     }
@@ -224,10 +228,16 @@ impl<'a> Link<'a> {
             self.idle_turns += 1;
         } else if self.now - self.last_work < DOZE_AFTER {
             thread::yield_now();
+            self.since_clock = CLOCK_EVERY;
         } else {
             thread::sleep(NAP);
+            self.since_clock = CLOCK_EVERY;
         }
-        self.now = Instant::now();
+        self.since_clock += 1 + work;
+        if self.since_clock < CLOCK_EVERY {
+            return Ok(());
+        }
+        (self.now, self.since_clock) = (Instant::now(), 0);
         let interval = if self.is_waiting {
             REPEAT_AFTER
         } else {
