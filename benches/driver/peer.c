@@ -1,8 +1,11 @@
-/* The RC workload on libibverbs: `peer BATCH ROUNDS` prints how many messages it carried.
+/* The RC workload on libibverbs: `peer BATCH ROUNDS [QPS [PAUSE]]` prints how many messages it carried.
  *
- * It uses the first two RDMA devices, whose ports must share an IPv4 subnet. Every call into the
- * library that the traffic needs is inside measured_turn; the work requests are built once, outside
- * it. It polls only when the completions are already waiting, and fails if they were not.
+ * It uses the first two RDMA devices, whose ports must share an IPv4 subnet. Each has QPS QPs on one
+ * CQ, and in a round each QP takes a turn. Every call into the library that the traffic needs is
+ * inside measured_turn; the work requests are built once, outside it.
+ *
+ * It polls only when the completions are already waiting, and fails if they were not. With PAUSE it
+ * gives them only that many microseconds, and after each further pause polls for any that are late.
  */
 #include <infiniband/verbs.h>
 #include <stdio.h>
@@ -13,15 +16,20 @@
 enum {
 	MESSAGE_LEN = 64,
 	MAX_BATCH = 32,
+	MAX_QPS = 1000,
 	DEPTH = 128,
+	MIN_CQ_ENTRIES = 8192,
 	PORT = 1,
-	/* Far longer than the software NICs take to carry a batch. */
+	/* Far longer than the software NICs take to carry a batch, and then each further QP's. */
 	SETTLE_MICROSECONDS = 100000,
+	MICROSECONDS_PER_QP = 3000,
+	MAX_LATE_POLLS = 10000,
 };
 
 struct host {
 	struct ibv_context *context;
 	struct ibv_cq *cq;
+	/* The one of qps whose turn it is. */
 	struct ibv_qp *qp;
 	struct ibv_gid_entry gid;
 	char buffers[2][MAX_BATCH][MESSAGE_LEN];
@@ -29,6 +37,7 @@ struct host {
 	struct ibv_send_wr sends[MAX_BATCH];
 	struct ibv_recv_wr receives[MAX_BATCH];
 	struct ibv_wc completions[MAX_BATCH + 1];
+	struct ibv_qp *qps[MAX_QPS];
 };
 
 /* Reaps the last batch and posts the next. Returns how many completions it reaped, or -1. */
@@ -88,13 +97,15 @@ static void build_requests(struct host *host, uint32_t key, int batch)
 	}
 }
 
-static void open_host(struct host *host, struct ibv_device *device, int batch)
+static void open_host(struct host *host, struct ibv_device *device, int batch, int qps)
 {
 	host->context = ibv_open_device(device);
 	require(!!host->context, "opening a device");
 	find_ipv4_gid(host);
 	struct ibv_pd *pd = ibv_alloc_pd(host->context);
-	host->cq = ibv_create_cq(host->context, 8192, NULL, NULL, 0);
+	int entries = 2 * qps * (batch + 1);
+	host->cq = ibv_create_cq(host->context, entries > MIN_CQ_ENTRIES ? entries : MIN_CQ_ENTRIES,
+				 NULL, NULL, 0);
 	require(pd && host->cq, "creating a PD and a CQ");
 	struct ibv_mr *region =
 		ibv_reg_mr(pd, host->buffers, sizeof(host->buffers), IBV_ACCESS_LOCAL_WRITE);
@@ -104,8 +115,13 @@ static void open_host(struct host *host, struct ibv_device *device, int batch)
 		.cap = { .max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1 },
 		.qp_type = IBV_QPT_RC,
 	};
-	host->qp = ibv_create_qp(pd, &shape);
-	require(region && host->qp, "registering memory and creating a QP");
+	require(!!region, "registering memory");
+	for (int at = 0; at < qps; at++) {
+		struct ibv_qp_init_attr asked = shape;
+
+		host->qps[at] = ibv_create_qp(pd, &asked);
+		require(!!host->qps[at], "creating a QP");
+	}
 	build_requests(host, region->lkey, batch);
 }
 
@@ -158,16 +174,25 @@ static void prime(struct host hosts[2])
 		require(!ibv_post_send(hosts[at].qp, hosts[at].sends, &refused_send), "posting sends");
 }
 
-static void run_round(struct host hosts[2], int batch)
+static void give_turn(struct host hosts[2], int qp)
 {
-	usleep(SETTLE_MICROSECONDS);
-	for (int at = 0; at < 2; at++) {
-		require(measured_turn(&hosts[at], batch + 1) == batch + 1,
-			"finding every completion waiting");
-		for (int index = 0; index <= batch; index++)
-			require(hosts[at].completions[index].status == IBV_WC_SUCCESS,
-				"completing with success");
+	for (int at = 0; at < 2; at++)
+		hosts[at].qp = hosts[at].qps[qp];
+}
+
+static void take_turn(struct host *host, int expected, int pause)
+{
+	int reaped = measured_turn(host, expected);
+
+	for (int polls = 0; pause && reaped >= 0 && reaped < expected; polls++) {
+		usleep(pause);
+		int late = ibv_poll_cq(host->cq, expected - reaped, host->completions + reaped);
+		require(late >= 0 && polls < MAX_LATE_POLLS, "polling for late completions");
+		reaped += late;
 	}
+	require(reaped == expected, "finding every completion waiting");
+	for (int at = 0; at < expected; at++)
+		require(host->completions[at].status == IBV_WC_SUCCESS, "completing with success");
 }
 
 int main(int count, char **arguments)
@@ -175,19 +200,32 @@ int main(int count, char **arguments)
 	static struct host hosts[2];
 	int device_count = 0;
 
-	require(count == 3, "reading the arguments BATCH and ROUNDS");
+	require(count >= 3 && count <= 5, "reading the arguments BATCH ROUNDS [QPS [PAUSE]]");
 	int batch = atoi(arguments[1]), rounds = atoi(arguments[2]);
-	require(batch >= 1 && batch <= MAX_BATCH && rounds >= 1, "checking the arguments");
+	int qps = count > 3 ? atoi(arguments[3]) : 1, pause = count > 4 ? atoi(arguments[4]) : 0;
+	require(batch >= 1 && batch <= MAX_BATCH && rounds >= 1 && qps >= 1 && qps <= MAX_QPS && pause >= 0,
+		"checking the arguments");
 	struct ibv_device **devices = ibv_get_device_list(&device_count);
 	require(device_count >= 2, "finding two RDMA devices");
 
 	for (int at = 0; at < 2; at++)
-		open_host(&hosts[at], devices[at], batch);
-	for (int at = 0; at < 2; at++)
-		connect_host(&hosts[at], &hosts[1 - at]);
-	prime(hosts);
-	for (int round = 0; round < rounds; round++)
-		run_round(hosts, batch);
-	printf("%d\n", rounds * 2 * batch);
+		open_host(&hosts[at], devices[at], batch, qps);
+	for (int qp = 0; qp < qps; qp++) {
+		give_turn(hosts, qp);
+		for (int at = 0; at < 2; at++)
+			connect_host(&hosts[at], &hosts[1 - at]);
+		prime(hosts);
+	}
+	for (int round = 0; round < rounds; round++) {
+		usleep(pause ? pause : SETTLE_MICROSECONDS + (qps - 1) * MICROSECONDS_PER_QP);
+		for (int qp = 0; qp < qps; qp++) {
+			give_turn(hosts, qp);
+			for (int at = 0; at < 2; at++)
+				take_turn(&hosts[at], batch + 1, pause);
+		}
+	}
+	/* So that the last round is carried too. */
+	usleep(SETTLE_MICROSECONDS);
+	printf("%d\n", rounds * qps * 2 * batch);
 	return 0;
 }

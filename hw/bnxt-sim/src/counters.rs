@@ -20,6 +20,10 @@ pub struct Counters {
     pub doorbells_dropped: u64,
     /// Reads of the doorbell FIFO's register.
     pub pacing_reads: u64,
+    /// The 64-byte lines that each fetch of a RoCE work request touched.
+    pub descriptor_lines: u64,
+    /// Entries written to RoCE completion queues.
+    pub cqes: u64,
     /// MSI-X interrupts.
     pub interrupts: u64,
     /// Frames that came while the link was down or the card was not working.

@@ -109,6 +109,8 @@ impl Model {
     pub fn counters(&self) -> Counters {
         Counters {
             violations: self.host.memory.violations.total,
+            descriptor_lines: self.host.memory.descriptor_lines,
+            cqes: self.host.memory.cqes,
             commands: self.host.log.total,
             interrupts: self.host.interrupts.raised,
             rdma: self.engine.counters(),

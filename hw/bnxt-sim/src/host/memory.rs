@@ -69,6 +69,9 @@ pub(crate) struct Memory {
     /// While there is one, there are no hints, so that it costs the fast paths nothing.
     tap: Option<DmaTap>,
     pub violations: Violations,
+    /// See [`Counters`](crate::Counters).
+    pub descriptor_lines: u64,
+    pub cqes: u64,
 }
 
 impl Default for Memory {
@@ -79,6 +82,8 @@ impl Default for Memory {
             pinned: BTreeMap::new(),
             tap: None,
             violations: Violations::default(),
+            descriptor_lines: 0,
+            cqes: 0,
         }
     }
 }

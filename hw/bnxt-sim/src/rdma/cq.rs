@@ -209,6 +209,7 @@ impl Cq {
             cqe::TYPE_TOGGLE_OFFSET,
             "a completion",
         );
+        host.memory.cqes += 1;
         self.producer.advance(1, self.size);
         self.unread = self.unread.saturating_add(1);
         self.since_solicited = if is_solicited {

@@ -11,6 +11,9 @@ pub(super) const HEADER_SIZE: usize = HEADER_SLOTS * SLOT_SIZE;
 /// The usual request has one entry, and is fetched in one read before its size is known.
 pub(super) const USUAL_SLOTS: u32 = HEADER_SLOTS as u32 + 1;
 
+/// The slots in a 64-byte line.
+const LINE_SLOTS: u32 = 64 / SLOT_SIZE as u32;
+
 /// Only as many slots are current as were last read.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -37,6 +40,7 @@ impl Wqe {
         const WHAT: &str = "a work request";
         let offset = u64::from(first) * SLOT_SIZE as u64;
         let bytes = &mut self.as_mut_bytes()[..slots as usize * SLOT_SIZE];
+        memory.descriptor_lines += u64::from((first % LINE_SLOTS + slots).div_ceil(LINE_SLOTS));
         if first + slots <= ring_slots {
             return memory.read_paged(ring, offset, bytes, WHAT);
         }

@@ -39,6 +39,17 @@ fn send_empty(node: &mut Node, qp: &mut QueuePair) {
 }
 
 #[test]
+fn fetched_lines_and_written_cqes_are_counted() {
+    for chip in CHIPS {
+        let mut node = single(chip);
+        let mut qp = looped(&mut node);
+        send_empty(&mut node, &mut qp);
+        let memory = &node.host.memory;
+        assert_eq!((memory.descriptor_lines, memory.cqes), (2, 2));
+    }
+}
+
+#[test]
 fn a_resized_cq_ends_with_a_cut_off_and_goes_on_in_the_new_ring() {
     for chip in CHIPS {
         let mut node = single(chip);
