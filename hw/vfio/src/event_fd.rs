@@ -1,7 +1,7 @@
 //! The descriptor through which an interrupt reaches a thread.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ impl EventFd {
     /// Makes it readable. A signal handler may call this.
     pub fn signal(&self) {
         // It fails only when the count is full, and it is readable then.
-        let _ = (&*self.0).write(&1u64.to_ne_bytes());
+        ioctl::add_one(&self.0);
     }
 
     /// Makes it unreadable, and says whether it had been signalled.

@@ -104,6 +104,13 @@ pub fn eventfd() -> io::Result<OwnedFd> {
     }
 }
 
+/// Not by libc's `write`, in which `pthread_cancel` could end a C program's thread as it posts.
+pub fn add_one(eventfd: &File) {
+    let one = 1_u64.to_ne_bytes();
+    // SAFETY: the buffer has that length.
+    unsafe { libc::syscall(libc::SYS_write, eventfd.as_raw_fd(), &one, one.len()) };
+}
+
 /// Enables an MSI-X vector for each of `events`; none disables MSI-X.
 pub fn set_msix(device: &File, events: &[EventFd]) -> io::Result<()> {
     let data = match events {

@@ -110,7 +110,7 @@ fn objects_name_the_field_the_value_and_the_limit() {
             device.create_qp(&QpSpec { receive, ..spec }),
             "the receive queue",
             1u32 << 17,
-            limits.queue_depth + 1,
+            limits.receive_depth + 1,
         );
         let ring = RingSpec {
             ring: spec.send.ring,

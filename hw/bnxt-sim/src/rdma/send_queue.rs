@@ -90,6 +90,8 @@ pub(super) struct SendQueue {
     /// The next request to start.
     next: Position,
     next_msn: u32,
+    /// No request has been checked since the QP was reset.
+    may_restart_msn: bool,
     /// How many requests have completed, modulo the size; and that count as of the last signalled
     /// one, and as of the last report.
     completed: u32,
@@ -110,14 +112,16 @@ impl SendQueue {
             forced_flags: if signals_all { flags::SIGNAL } else { 0 },
             next: Position::default(),
             next_msn: 0,
+            may_restart_msn: false,
             completed: 0,
             signalled: 0,
             reported: 0,
         }
     }
 
-    /// As in Linux, the MSN table goes on where it was.
+    /// The MSN table may go on where it was, as in Linux, or start again. What a card does is not known.
     pub fn reset(&mut self) {
+        self.may_restart_msn = true;
         self.ring.reset();
         (self.next, self.was_posted_early) = (self.ring.consumer, false);
         (self.completed, self.signalled, self.reported, self.loaded) = (0, 0, 0, None);
@@ -233,7 +237,13 @@ impl SendQueue {
         next: Psn,
     ) -> Result<(), SendError> {
         let found = if self.geometry.table == SearchTable::Msn {
-            let entry: MsnSearch = self.search_entry(memory, self.next_msn)?;
+            let mut entry: MsnSearch = self.search_entry(memory, self.next_msn)?;
+            if std::mem::take(&mut self.may_restart_msn)
+                && (entry.start_psn(), entry.start_slot()) != (first.get(), 0)
+            {
+                self.next_msn = 0;
+                entry = self.search_entry(memory, 0)?;
+            }
             (entry.start_psn(), entry.next_psn(), entry.start_slot())
         } else {
             let entry: PsnSearch = self.search_entry(memory, work.index)?;

@@ -110,7 +110,7 @@ impl Device {
                 step,
                 "the size of the receive queue",
                 queue.size,
-                limits.queue_depth + 1,
+                limits.receive_depth + 1,
             )?;
             at_most(
                 step,

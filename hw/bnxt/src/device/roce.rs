@@ -39,6 +39,8 @@ pub struct Limits {
     pub ahs: u32,
     /// Requests outstanding in a send or receive queue.
     pub queue_depth: u32,
+    /// Requests outstanding in a receive queue. With variable WQEs it can hold more than that.
+    pub receive_depth: u32,
     /// Requests outstanding in an SRQ.
     pub srq_depth: u32,
     /// Entries of a CQ's ring.
@@ -68,6 +70,11 @@ impl Limits {
         (1 << (self.srq_depth + 1).ilog2()) - 1
     }
 
+    /// The most receives that a [`Qp`](crate::qp::Qp) can be asked to hold.
+    pub fn receives(&self) -> u32 {
+        (1 << (self.receive_depth + 1).ilog2()) - 1
+    }
+
     /// The most requests that both queues of a [`Qp`](crate::qp::Qp) can be asked to hold, unless
     /// each has more SGEs than a static WQE.
     pub fn work_requests(&self) -> u32 {
@@ -75,11 +82,9 @@ impl Limits {
     }
 
     pub(super) fn new(config: &Config, attributes: &FuncAttributes, mode: WqeMode) -> Self {
+        let receive_depth = u32::from(attributes.max_qp_wr.get()).saturating_sub(1);
         let (queue_depth, sges) = match mode {
-            WqeMode::Static => (
-                u32::from(attributes.max_qp_wr.get()).saturating_sub(1),
-                STATIC_MAX_SGES,
-            ),
+            WqeMode::Static => (receive_depth, STATIC_MAX_SGES),
             WqeMode::Variable => (
                 VARIABLE_QUEUE_DEPTH,
                 VARIABLE_MAX_SGES.min(attributes.max_sge_var_wqe.into()),
@@ -92,6 +97,7 @@ impl Limits {
             mrs: config.max_mrs.min(attributes.max_mr.get()),
             ahs: config.max_ahs.min(attributes.max_ah.get()),
             queue_depth,
+            receive_depth,
             srq_depth: attributes
                 .max_srq_wr
                 .get()
