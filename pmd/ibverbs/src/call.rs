@@ -12,6 +12,8 @@ use nix::errno::Errno;
 /// Whether failed calls are logged. Off unless asked for, as programs probe for limits by failing.
 pub(crate) static EXPLAINING: AtomicBool = AtomicBool::new(false);
 
+const PANICKED: &str = "the library panicked; report this as a bug";
+
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 /// Why a call failed.
@@ -149,8 +151,16 @@ pub(crate) unsafe fn output<T>(name: &str, pointer: *mut T, value: T) -> Result<
 /// Runs `body` so that no panic leaves it. For the data path, which has no cancellation point.
 #[inline(always)]
 pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|_| fail!(EIO, "the library panicked; report this as a bug"))
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| fail!(EIO, "{PANICKED}"))
+}
+
+/// As [`catching`], for a body that reports its own failures. After a panic it gives `FAILED`.
+#[inline(always)]
+pub(crate) fn guarded<const FAILED: c_int>(call: &str, body: impl FnOnce() -> c_int) -> c_int {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
+        Failure::new(libc::EIO, PANICKED).report(call);
+        FAILED
+    })
 }
 
 /// Runs `body` with `pthread_cancel` held off, which would otherwise unwind through Rust.

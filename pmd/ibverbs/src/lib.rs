@@ -4,6 +4,7 @@
 //! - `call` is the border that every function crosses: it turns a `Failure` or a panic into errno.
 //! - `nic` lists the devices that the environment names, and opens each when it is first needed.
 //! - `verbs` and `cm` are the two APIs. `cm` reaches queues only through the C functions of `verbs`.
+//! - `hooks` answers the libc calls by which some programs look for a device.
 //! - `EventQueue` is behind every descriptor that a program waits on.
 //!
 //! Every `unsafe extern` function here has one contract, which is that of its manual page: pointers
@@ -18,6 +19,7 @@ mod cm;
 mod default_wire;
 mod event_queue;
 mod export;
+mod hooks;
 mod nic;
 mod object;
 mod verbs;

@@ -54,6 +54,11 @@ pub(crate) fn devices() -> Result<&'static [Device]> {
     devices.as_deref().ok_or(Failure::quiet(libc::ENODEV))
 }
 
+/// Those devices, if the program has asked for them yet.
+pub(crate) fn listed() -> &'static [Device] {
+    DEVICES.get().and_then(Option::as_deref).unwrap_or_default()
+}
+
 fn start_log(level: Option<Level>) {
     EXPLAINING.store(level >= Some(Level::WARN), Ordering::Relaxed);
     let log = tracing_subscriber::fmt()
@@ -69,14 +74,7 @@ extern "C" fn count_fork() {
 }
 
 extern "C" fn close_all() {
-    uncancelled(|| {
-        DEVICES
-            .get()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(Device::close)
-    });
+    uncancelled(|| listed().iter().for_each(Device::close));
 }
 
 fn close(slot: &mut Option<Opened>) {
@@ -127,6 +125,11 @@ impl Device {
 
     pub(crate) fn name(&self) -> String {
         format!("pmd{}", self.index)
+    }
+
+    pub(crate) fn c_name(&self) -> *mut c_char {
+        let name = mem::offset_of!(ibv_device, name);
+        self.raw().wrapping_byte_add(name).cast()
     }
 
     pub(crate) fn raw(&self) -> *mut ibv_device {

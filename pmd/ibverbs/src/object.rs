@@ -1,9 +1,10 @@
 //! Objects that a program holds by a pointer to their public head.
 
 use std::cell::UnsafeCell;
-use std::sync::Arc;
+use std::mem::{self, ManuallyDrop};
+use std::sync::{Arc, Weak};
 
-use crate::call::{Result, ensure};
+use crate::call::{Result, ensure, fail};
 
 /// The C struct at the start of an object. The program may read and write it, so it is reached
 /// only through a pointer, and nothing that safety rests on is read back from it.
@@ -54,18 +55,35 @@ pub(crate) unsafe trait Object: Sized {
         unsafe { &*raw.byte_sub(Self::OFFSET).cast() }
     }
 
-    /// The object that the argument called `name` points to, or EINVAL if it is null.
+    /// Keeps its memory for good, but not its value, since the program still points to it.
+    fn abandon(self: &Arc<Self>) {
+        mem::forget(Arc::downgrade(self));
+    }
+
+    /// The object that the argument called `name` points to; none if it has been abandoned, and
+    /// EINVAL if the pointer is null.
     ///
     /// # Safety
     ///
-    /// `raw` must be null, or that of a live object.
-    unsafe fn shared(name: &str, raw: *mut Self::Raw) -> Result<Arc<Self>> {
+    /// `raw` must be null, or that of a live or an abandoned object.
+    unsafe fn remains(name: &str, raw: *mut Self::Raw) -> Result<Option<Arc<Self>>> {
         ensure!(!raw.is_null(), EINVAL, "{name} is NULL");
         let object = raw.wrapping_byte_sub(Self::OFFSET).cast_const().cast();
-        // SAFETY: the caller's promise, and every such object lives in an `Arc`.
-        unsafe {
-            Arc::<Self>::increment_strong_count(object);
-            Ok(Arc::from_raw(object))
+        // SAFETY: the caller's promise, by which an `Arc` or a `Weak` keeps the allocation. No
+        // count is given up.
+        Ok(ManuallyDrop::new(unsafe { Weak::from_raw(object) }).upgrade())
+    }
+
+    /// As [`remains`](Self::remains), for a call that needs it alive.
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    unsafe fn shared(name: &str, raw: *mut Self::Raw) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        match unsafe { Self::remains(name, raw) }? {
+            Some(object) => Ok(object),
+            None => fail!(EINVAL, "{name} was destroyed when its context was closed"),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bnxt_driver::qp::{Cause, WcStatus};
 use bnxt_driver::{AhId, CqId, Event, PdId, QpState, Qpn, SrqId};
-use bnxt_fabric::{Client, Services};
+use bnxt_fabric::{Client, Services, Sleep};
 
 use super::ah::Ah;
 use super::context::Context;
@@ -124,6 +124,21 @@ impl Agent {
         }
     }
 
+    /// Each queue's lock keeps this from overtaking the program's next doorbell.
+    fn ring_again(&self) {
+        for cq in self.cqs.values() {
+            cq.queue.with(|queue, _| queue.cq.ring_again());
+        }
+        for srq in self.srqs.values() {
+            srq.queue
+                .with(|queue, _| queue.srq.ring_again(&mut queue.doorbell));
+        }
+        for qp in self.qps.values() {
+            qp.queues
+                .with(|queues, _| queues.qp.ring_again(&mut queues.doorbell));
+        }
+    }
+
     fn raise_on_all(&self, event_type: u32) {
         for context in &self.contexts {
             context.raise(event_type, super::PORT.into());
@@ -183,6 +198,7 @@ impl Client for Agent {
                     IBV_EVENT_PORT_ERR
                 });
             }
+            Event::DoorbellsLost => self.ring_again(),
             Event::Failed(failure) => self.lose_device(services, Cause::Device(failure)),
             _ => {}
         }
@@ -194,6 +210,10 @@ impl Client for Agent {
             services.now >= deadline || qp.is_explained()
         });
         Ok(false)
+    }
+
+    fn prepare_sleep(&mut self, _: &mut Services) -> Sleep {
+        self.unrecorded.values().min().copied().into()
     }
 
     fn on_give_up(&mut self, services: &mut Services) {

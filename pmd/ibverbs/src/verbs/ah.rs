@@ -97,7 +97,9 @@ pub(crate) unsafe extern "C" fn ibv_create_ah(
 pub(crate) unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
     call::code("ibv_destroy_ah", || {
         // SAFETY: the call's contract.
-        let ah = unsafe { Ah::shared("ah", ah) }?;
+        let Some(ah) = unsafe { Ah::remains("ah", ah) }? else {
+            return Ok(());
+        };
         ah.pd
             .context
             .nic

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bnxt_fabric::Services;
 use libc::{c_char, c_int};
 
-use super::{Agent, cq, create_qp, poll, post, qp, query, srq};
+use super::{Agent, cq, create_qp, poll, post_recv, post_send, qp, query, srq};
 use crate::abi::*;
 use crate::call::{self, Failure, Result, argument, output};
 use crate::event_queue::{EventQueue, Unacknowledged};
@@ -50,14 +50,16 @@ impl Context {
         unacknowledged.wait_for_none(name);
     }
 
-    /// Destroys what the program has left, as the kernel would.
+    /// Destroys what the program has left, as the kernel would. Garbage collectors then destroy
+    /// the same objects again, which does nothing.
     fn destroy_objects(self: &Arc<Self>, agent: &mut Agent, services: &mut Services) -> Result<()> {
-        fn those<K, T>(
+        fn those<K, T: Object>(
             all: &std::collections::BTreeMap<K, Arc<T>>,
             is_ours: impl Fn(&T) -> bool,
         ) -> Vec<Arc<T>> {
             all.values()
                 .filter(|object| is_ours(object))
+                .inspect(|object| object.abandon())
                 .cloned()
                 .collect()
         }
@@ -76,6 +78,7 @@ impl Context {
             ah.destroy(agent, services)?;
         }
         for (_, mut mr) in agent.mrs.extract_if(.., |_, mr| is_self(&mr.pd.context)) {
+            mr.abandon();
             mr.deregister(services)?;
         }
         for pd in those(&agent.pds, |pd| is_self(&pd.context)) {
@@ -158,9 +161,9 @@ fn head(device: *mut ibv_device, async_fd: c_int) -> verbs_context {
     let ops = ibv_context_ops {
         poll_cq: Some(poll::poll_cq),
         req_notify_cq: Some(cq::req_notify_cq),
-        post_send: Some(post::post_send),
-        post_recv: Some(post::post_recv),
-        post_srq_recv: Some(post::post_srq_recv),
+        post_send: Some(post_send::post_send),
+        post_recv: Some(post_recv::post_recv),
+        post_srq_recv: Some(post_recv::post_srq_recv),
         ..Default::default()
     };
     verbs_context {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bnxt_diag::Meter;
 use bnxt_driver::{Arm, CqId, qp};
 use bnxt_fabric::Services;
 use libc::{c_int, c_void};
@@ -10,8 +9,7 @@ use libc::{c_int, c_void};
 use super::channel::Channel;
 use super::context::Context;
 use super::locks::Guarded;
-use super::qp::Qp;
-use super::qp_table::ByHandle;
+use super::qp_table::QpTable;
 use super::{Agent, COMP_VECTORS, poll_ex};
 use crate::abi::*;
 use crate::call::{self, Result, argument, ensure, within};
@@ -40,27 +38,10 @@ unsafe impl Object for Cq {
 
 pub(super) struct CqQueue {
     pub cq: qp::Cq,
-    pub qps: ByHandle<Qp>,
-    /// Apart from `qps`, which a poll has borrowed when it counts a receive.
-    pub meters: ByHandle<Meter>,
+    pub qps: QpTable,
     capacity: u32,
     /// Whether the program waits for an event. A flush gives it one too, though the card does not.
     is_armed: bool,
-}
-
-impl CqQueue {
-    /// # Safety
-    ///
-    /// The QP and its SRQ must be in this CQ's family.
-    pub(super) unsafe fn add(&mut self, qp: &Arc<Qp>, meter: &Arc<Meter>) {
-        self.qps.insert(qp.handle, Arc::clone(qp));
-        self.meters.insert(qp.handle, Arc::clone(meter));
-    }
-
-    pub(super) fn remove(&mut self, qp: &Qp) {
-        self.qps.remove(qp.handle);
-        self.meters.remove(qp.handle);
-    }
 }
 
 impl Cq {
@@ -103,8 +84,7 @@ impl Cq {
             };
             let queue = CqQueue {
                 cq,
-                qps: ByHandle::new(),
-                meters: ByHandle::new(),
+                qps: QpTable::new(),
                 capacity: attr.cqe,
                 is_armed: false,
             };
@@ -237,7 +217,9 @@ pub(crate) unsafe extern "C" fn ibv_resize_cq(raw: *mut ibv_cq, cqe: c_int) -> c
 pub(crate) unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     call::code("ibv_destroy_cq", || {
         // SAFETY: the call's contract.
-        let cq = unsafe { Cq::shared("cq", cq) }?;
+        let Some(cq) = unsafe { Cq::remains("cq", cq) }? else {
+            return Ok(());
+        };
         if cq
             .context
             .nic

@@ -13,7 +13,7 @@ use super::pd::Pd;
 use super::post_ex::{self, Batch};
 use super::qp::{Qp, QpQueues};
 use super::srq::Srq;
-use super::{Agent, post, supported};
+use super::{Agent, post_send, supported};
 use crate::abi::*;
 use crate::call::{self, Result, argument, ensure, fail, within};
 use crate::event_queue::Unacknowledged;
@@ -105,14 +105,11 @@ impl Plan {
         within(
             "cap.max_inline_data",
             cap.max_inline_data,
-            0..=limits.inline.min(post::MAX_INLINE as u32),
+            0..=limits.inline.min(post_send::MAX_INLINE as u32),
         )?;
         if self.srq.is_none() {
-            within(
-                "cap.max_recv_wr",
-                cap.max_recv_wr,
-                0..=limits.work_requests(),
-            )?;
+            // More than `max_qp_wr`: UCX asks for 4,096 without looking.
+            within("cap.max_recv_wr", cap.max_recv_wr, 0..=limits.receives())?;
             within("cap.max_recv_sge", cap.max_recv_sge, 0..=limits.sges)?;
         }
         Ok(())
@@ -211,8 +208,7 @@ impl Plan {
         let queues = QpQueues {
             qp,
             doorbell: pd.context.nic.page().writer(),
-            meter: Arc::clone(&meter),
-            request_flags: post::request_flags(signals_all),
+            request_flags: post_send::request_flags(signals_all),
             qkey: 0,
         };
         let qp = Arc::new(Qp {
@@ -233,11 +229,13 @@ impl Plan {
             cap,
             attr: Mutex::default(),
             listing: services.hub.inventory.list_qp(resource, Arc::clone(&meter)),
+            meter,
             async_events: Unacknowledged::default(),
         });
         for cq in qp.cqs() {
             // SAFETY: the families of its queues have been joined, and families never part.
-            cq.queue.with(|queue, _| unsafe { queue.add(&qp, &meter) });
+            cq.queue
+                .with(|queue, _| unsafe { queue.qps.insert(Arc::clone(&qp)) });
         }
         agent.qps.insert(qpn, Arc::clone(&qp));
         Ok(qp)

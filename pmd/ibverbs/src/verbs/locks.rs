@@ -5,22 +5,32 @@
 //! queue do not meet, until there are more families than locks.
 
 use std::cell::UnsafeCell;
-use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::time::Duration;
+use std::{hint, ptr, thread};
 
 use bnxt_diag::{Hub, Probe};
 
-use crate::call::lock;
+use crate::call::uncancelled;
 
 /// `pmd-ctl` shows the counters under each lock as those of a core.
 const MAX_LOCKS: usize = 32;
+/// Longer than any post or poll takes. Beyond that, the holder has lost its CPU or waits for firmware.
+const SPINS: u32 = 1000;
+const NAP: Duration = Duration::from_micros(20);
 
+/// A spin lock, so that releasing it is a plain store and never a system call.
 #[repr(align(128))]
 struct Lock {
-    probe: Mutex<Probe>,
+    is_held: AtomicBool,
+    probe: Probe,
     index: usize,
 }
+
+// SAFETY: only the holder reaches the probe.
+unsafe impl Sync for Lock {}
 
 /// A device's locks. They are never freed, so a stale pointer to one is harmless.
 #[derive(Default)]
@@ -42,8 +52,11 @@ impl Locks {
             .min_by_key(|&index| users[index])
             .unwrap_or(0);
         if index == self.locks.len() {
-            let probe = Mutex::new(hub.core_probe(index));
-            self.locks.push(Box::leak(Box::new(Lock { probe, index })));
+            self.locks.push(Box::leak(Box::new(Lock {
+                is_held: AtomicBool::new(false),
+                probe: hub.core_probe(index),
+                index,
+            })));
         }
         self.families += 1;
         Family {
@@ -107,27 +120,65 @@ impl Family {
 
     #[inline(always)]
     pub(super) fn lock(&self) -> Held {
+        self.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    #[inline(always)]
+    fn try_lock(&self) -> Option<Held> {
+        let lock = self.current();
+        let held = (!lock.is_held.swap(true, Ordering::Acquire)).then(|| Held {
+            lock,
+            on_one_thread: PhantomData,
+        })?;
+        // The queue may have moved to another lock meanwhile.
+        ptr::eq(lock, self.lock.load(Ordering::Relaxed)).then_some(held)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait(&self) -> Held {
         loop {
-            let wanted = self.current();
-            let probe = lock(&wanted.probe);
-            if ptr::eq(wanted, self.current()) {
-                return Held {
-                    probe,
-                    lock: wanted,
-                };
+            for _ in 0..SPINS {
+                if !self.current().is_held.load(Ordering::Relaxed)
+                    && let Some(held) = self.try_lock()
+                {
+                    return held;
+                }
+                hint::spin_loop();
             }
-            std::hint::cold_path();
+            uncancelled(|| thread::sleep(NAP));
         }
     }
 }
 
 /// A family's lock, held.
 pub(super) struct Held {
-    probe: MutexGuard<'static, Probe>,
     lock: &'static Lock,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Held {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.lock.is_held.store(false, Ordering::Release);
+    }
 }
 
 impl Held {
+    /// A queue, and the family's counters, with no check. It is for the data path.
+    ///
+    /// # Safety
+    ///
+    /// The lock must have been taken for this queue, which has not been destroyed.
+    #[inline(always)]
+    pub(super) unsafe fn own<'a, T>(&'a mut self, queue: &'a Guarded<T>) -> (&'a mut T, &'a Probe) {
+        // SAFETY: the caller's promise; and the lock stays borrowed for as long as the result.
+        (
+            unsafe { queue.unlocked().unwrap_unchecked() },
+            &self.lock.probe,
+        )
+    }
+
     /// A queue of the family; none once it has been destroyed.
     pub(super) fn slot<'a, T>(&'a mut self, queue: &'a Guarded<T>) -> &'a mut Option<T> {
         assert!(ptr::eq(self.lock, queue.family.current()));
@@ -165,7 +216,10 @@ impl<T> Guarded<T> {
     pub(super) fn with<R>(&self, call: impl FnOnce(&mut T, &Probe) -> R) -> R {
         let held = self.family.lock();
         // SAFETY: the lock is held, and nothing else has been borrowed under it.
-        call(unsafe { self.unlocked() }.expect(DESTROYED), &held.probe)
+        call(
+            unsafe { self.unlocked() }.expect(DESTROYED),
+            &held.lock.probe,
+        )
     }
 
     /// # Safety

@@ -20,6 +20,8 @@ mod poll;
 mod poll_ex;
 mod post;
 mod post_ex;
+mod post_recv;
+mod post_send;
 mod qp;
 mod qp_table;
 mod query;

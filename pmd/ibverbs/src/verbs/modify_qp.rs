@@ -15,6 +15,8 @@ use crate::object::Object;
 const MAX_QPN: u32 = (1 << 24) - 1;
 const MAX_TIMER_CODE: u8 = 31;
 const MAX_RETRIES: u8 = 7;
+/// The rights to an operation that the card lacks. As in Linux, a QP may still be given them.
+const FLUSH_ACCESS: u32 = 0b11 << 8;
 
 const STATES: [(u32, QpState); 6] = [
     (IBV_QPS_RESET, QpState::Reset),
@@ -192,7 +194,7 @@ fn change(qp: &Qp, attr: &ibv_qp_attr, mask: u32, to: QpState) -> Result<QpChang
     Ok(QpChange {
         state: has(IBV_QP_STATE).then_some(to),
         access: has(IBV_QP_ACCESS_FLAGS)
-            .then(|| mr::remote_access("qp_access_flags", attr.qp_access_flags))
+            .then(|| mr::remote_access("qp_access_flags", attr.qp_access_flags & !FLUSH_ACCESS))
             .transpose()?,
         qkey: has(IBV_QP_QKEY).then_some(attr.qkey),
         mtu: has(IBV_QP_PATH_MTU).then(mtu).transpose()?.map(mtu_bytes),

@@ -153,6 +153,10 @@ impl Registration {
         self.mr.raw()
     }
 
+    pub(super) fn abandon(&self) {
+        self.mr.abandon();
+    }
+
     pub(super) fn deregister(&mut self, services: &mut Services) -> Result<()> {
         services.device.deregister_mr(self.key)?;
         self.pinned.take().into_iter().for_each(Pinned::release);
@@ -273,7 +277,9 @@ pub(crate) unsafe extern "C" fn ibv_rereg_mr(
 pub(crate) unsafe extern "C" fn ibv_dereg_mr(raw: *mut ibv_mr) -> c_int {
     call::code("ibv_dereg_mr", || {
         // SAFETY: the call's contract.
-        let mr = unsafe { Mr::shared("mr", raw) }?;
+        let Some(mr) = unsafe { Mr::remains("mr", raw) }? else {
+            return Ok(());
+        };
         let ended = mr.nic.destroy(|agent, services| {
             agent
                 .mrs

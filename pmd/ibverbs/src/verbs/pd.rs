@@ -65,7 +65,9 @@ pub(crate) unsafe extern "C" fn ibv_alloc_pd(raw: *mut ibv_context) -> *mut ibv_
 pub(crate) unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
     call::code("ibv_dealloc_pd", || {
         // SAFETY: the call's contract.
-        let pd = unsafe { Pd::shared("pd", pd) }?;
+        let Some(pd) = unsafe { Pd::remains("pd", pd) }? else {
+            return Ok(());
+        };
         pd.context
             .nic
             .destroy(|agent, services| pd.destroy(agent, services))

@@ -1,41 +1,76 @@
 //! `ibv_poll_cq`.
 
-use std::thread;
+use std::hint::cold_path;
+use std::{mem, thread};
 
-use bnxt_diag::{Class, Counter, Direction, DropReason, Meter, Probe};
-use bnxt_driver::qp::{Failed, Handler, NoBuffer, SendCompletion};
+use bnxt_diag::{Class, Counter, Direction, DropReason, Probe};
+use bnxt_driver::qp::{self, Failed, Handler, NoBuffer, Pause, SendCompletion};
 use bnxt_driver::queues::{Opcode, RecvCompletion};
 use bnxt_driver::{CqId, QpState, Qpn};
 use libc::c_int;
 
 use super::cq::{Cq, CqQueue};
-use super::qp_table::ByHandle;
+use super::qp_table::Lookup;
 use crate::abi::*;
-use crate::call::{self, Result, fail};
+use crate::call::{self, Result, within};
 use crate::object::Object;
 
+const CALL: &str = "ibv_poll_cq";
+/// The most CQEs in one poll, so that a card which wrote them without end could not hold the caller.
+const BUDGET: usize = 1 << 20;
 /// What libbnxt_re puts in a datagram's `sl`, and UCX reads from it.
 const SL_IPV4: u8 = 2;
 const SL_IPV6: u8 = 3;
 
 /// The program's array, as far as it is still empty.
-struct Completions<'a> {
+#[derive(Clone, Copy)]
+struct Room {
     next: *mut ibv_wc,
-    end: *mut ibv_wc,
+    entries: c_int,
+}
+
+/// Turns what the driver reports into entries of the array.
+struct Completions<'a, 'table> {
+    room: Room,
     received_bytes: u64,
     has_failed_qp: bool,
-    meters: &'a ByHandle<Meter>,
+    qps: &'a Lookup<'table>,
     probe: &'a Probe,
 }
 
-impl Completions<'_> {
+impl<'a, 'table> Completions<'a, 'table> {
     #[inline(always)]
-    fn push(&mut self, completion: ibv_wc) {
+    fn new(room: Room, qps: &'a Lookup<'table>, probe: &'a Probe) -> Self {
+        Self {
+            room,
+            received_bytes: 0,
+            has_failed_qp: false,
+            qps,
+            probe,
+        }
+    }
+
+    /// Counts the successes, and gives the room that is left.
+    #[inline(always)]
+    fn finish(self, cq: &mut qp::Cq) -> Room {
+        let (probe, counts) = (self.probe, mem::take(&mut cq.counts));
+        probe.completed(Direction::Send, Class::Success, counts.sends as u64);
+        probe.completed(Direction::Receive, Class::Success, counts.receives as u64);
+        probe.add(Counter::RxPackets, counts.receives as u64);
+        probe.add(Counter::RxBytes, self.received_bytes);
+        self.room
+    }
+
+    #[inline(always)]
+    fn push(&mut self, completion: ibv_wc) -> &mut ibv_wc {
         debug_assert!(!self.is_full());
         // SAFETY: a poll reports nothing to a full handler, so this is within the array.
         unsafe {
-            self.next.write(completion);
-            self.next = self.next.add(1);
+            let place = self.room.next;
+            place.write(completion);
+            self.room.next = place.add(1);
+            self.room.entries -= 1;
+            &mut *place
         }
     }
 }
@@ -52,7 +87,7 @@ fn wc_opcode(opcode: Opcode) -> u32 {
     }
 }
 
-impl Handler<NoBuffer> for Completions<'_> {
+impl Handler<NoBuffer> for Completions<'_, '_> {
     #[inline(always)]
     fn sent(&mut self, _: u64, wr_id: u64, sent: SendCompletion, _: Option<NoBuffer>) {
         self.push(ibv_wc {
@@ -74,11 +109,11 @@ impl Handler<NoBuffer> for Completions<'_> {
         receive: &RecvCompletion,
         _: Option<NoBuffer>,
     ) {
-        let (imm_data, flag) = match (receive.immediate, receive.invalidated_key) {
-            (Some(immediate), _) => (immediate.to_be(), IBV_WC_WITH_IMM),
-            (None, Some(key)) => (key, IBV_WC_WITH_INV),
-            (None, None) => (0, 0),
-        };
+        if let Some(receiver) = self.qps.latest.get() {
+            debug_assert_eq!(receiver.handle, qp);
+            receiver.meter.received(1, receive.length.into());
+        }
+        self.received_bytes += u64::from(receive.length);
         let (src_qp, grh, sl) = match receive.source_qpn {
             Some(source) => (
                 source,
@@ -87,26 +122,27 @@ impl Handler<NoBuffer> for Completions<'_> {
             ),
             None => (0, 0, 0),
         };
-        if let Some(meter) = self.meters.get(qp) {
-            meter.received(1, receive.length.into());
-        }
-        self.received_bytes += u64::from(receive.length);
-        self.push(ibv_wc {
+        let pushed = self.push(ibv_wc {
             wr_id,
             status: IBV_WC_SUCCESS,
-            opcode: if receive.is_write() {
-                IBV_WC_RECV_RDMA_WITH_IMM
-            } else {
-                IBV_WC_RECV
-            },
+            opcode: IBV_WC_RECV,
             byte_len: receive.length,
-            imm_data,
             qp_num: qpn.0,
             src_qp,
-            wc_flags: flag | grh,
+            wc_flags: grh,
             sl,
             ..Default::default()
         });
+        if let Some(immediate) = receive.immediate {
+            cold_path();
+            (pushed.imm_data, pushed.wc_flags) = (immediate.to_be(), grh | IBV_WC_WITH_IMM);
+            if receive.is_write() {
+                pushed.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+            }
+        } else if let Some(key) = receive.invalidated_key {
+            cold_path();
+            (pushed.imm_data, pushed.wc_flags) = (key, IBV_WC_WITH_INV);
+        }
     }
 
     fn failed(&mut self, _: u64, failed: Failed, _: Option<NoBuffer>) {
@@ -127,7 +163,7 @@ impl Handler<NoBuffer> for Completions<'_> {
 
     #[inline(always)]
     fn is_full(&self) -> bool {
-        self.next == self.end
+        self.room.entries == 0
     }
 
     fn refused(&mut self) {
@@ -144,99 +180,117 @@ impl Handler<NoBuffer> for Completions<'_> {
     }
 }
 
-/// Fills as much as it can of the array from `start` to `end`. Gives the end of what it has
-/// filled, and whether some QP must be stopped.
+/// Fills the array with plain successes. Gives the room that is left, and whether the CQ has more
+/// that only [`take_any`] can report.
+///
+/// # Safety
+///
+/// The CQ must be alive, and there must be some room.
 #[inline(always)]
-fn take(cq: &Cq, start: *mut ibv_wc, end: *mut ibv_wc) -> (*mut ibv_wc, bool) {
-    cq.queue.with(
-        #[inline(always)]
-        |CqQueue {
-             cq, qps, meters, ..
-         },
-         probe| {
-            if !cq.has_work() {
-                return (start, false);
-            }
-            let mut out = Completions {
-                next: start,
-                end,
-                received_bytes: 0,
-                has_failed_qp: false,
-                meters,
-                probe,
-            };
-            if probe.tracing().any_success() {
-                while !out.is_full() && cq.poll_one(qps, &mut out) {}
-            }
-            cq.poll(qps, &mut out);
-            let counts = std::mem::take(&mut cq.counts);
-            probe.completed(Direction::Send, Class::Success, counts.sends as u64);
-            probe.completed(Direction::Receive, Class::Success, counts.receives as u64);
-            probe.add(Counter::RxPackets, counts.receives as u64);
-            probe.add(Counter::RxBytes, out.received_bytes);
-            (out.next, out.has_failed_qp)
-        },
-    )
+unsafe fn take_successes(cq: &Cq, room: Room) -> (Room, bool) {
+    let mut held = cq.queue.family.lock();
+    // SAFETY: the caller's promise.
+    let (CqQueue { cq, qps, .. }, probe) = unsafe { held.own(&cq.queue) };
+    if probe.tracing().any_success() || cq.is_flushing() {
+        cold_path();
+        return (room, cq.has_work());
+    }
+    let qps = qps.lookup();
+    let mut out = Completions::new(room, &qps, probe);
+    cq.begin_poll();
+    if cq.poll_successes(&mut &qps, BUDGET, &mut out) == Pause::SlowPath {
+        cold_path();
+        return (out.finish(cq), true);
+    }
+    // An empty poll leaves the counters' cache lines alone.
+    if out.room.entries == room.entries {
+        return (out.room, false);
+    }
+    (out.finish(cq), false)
 }
 
-/// Stops the QPs that a poll has found to have failed, and goes on with that poll. It waits for
-/// firmware, so that a program which has had its event finds the failed request.
-#[cold]
-#[inline(never)]
-fn take_after_failure(cq: &Cq, mut next: *mut ibv_wc, end: *mut ibv_wc) -> *mut ibv_wc {
-    loop {
-        let stopped = call::uncancelled(|| {
-            cq.context.nic.with(|agent, services| {
-                let qps: Vec<_> = cq
-                    .queue
-                    .with(|queue, _| queue.qps.iter().cloned().collect());
-                for qp in qps.iter().filter(|qp| qp.state() == QpState::Failing) {
-                    agent.stop(services, qp, None);
-                }
-                Ok(())
-            })
-        });
-        let has_failed_qp;
-        (next, has_failed_qp) = take(cq, next, end);
-        if !has_failed_qp || stopped.is_err() {
-            return next;
+/// Fills as much as it can of the array. Gives the room that is left, and whether some QP must be
+/// stopped.
+fn take_any(cq: &Cq, room: Room) -> (Room, bool) {
+    cq.queue.with(|CqQueue { cq, qps, .. }, probe| {
+        let qps = qps.lookup();
+        let mut out = Completions::new(room, &qps, probe);
+        if probe.tracing().any_success() {
+            while !out.is_full() && cq.poll_one(&mut &qps, &mut out) {}
         }
+        cq.poll(&mut &qps, &mut out);
+        let has_failed_qp = out.has_failed_qp;
+        (out.finish(cq), has_failed_qp)
+    })
+}
+
+/// Goes on with a poll, whatever it meets, and gives how many entries stay empty. It waits for
+/// firmware to stop a QP that has failed, so that a program which has had its event finds the
+/// failed request.
+#[inline(never)]
+fn take_rest(cq: &Cq, mut room: Room) -> c_int {
+    let mut can_stop = true;
+    loop {
+        let has_failed_qp;
+        (room, has_failed_qp) = take_any(cq, room);
+        if !has_failed_qp || !can_stop {
+            return room.entries;
+        }
+        can_stop = call::uncancelled(|| stop_failed_qps(cq)).is_ok();
     }
 }
 
-/// A software NIC works only while some thread steps it.
+fn stop_failed_qps(cq: &Cq) -> Result<()> {
+    cq.context.nic.with(|agent, services| {
+        let qps: Vec<_> = cq
+            .queue
+            .with(|queue, _| queue.qps.iter().cloned().collect());
+        for qp in qps.iter().filter(|qp| qp.state() == QpState::Failing) {
+            agent.stop(services, qp, None);
+        }
+        Ok(())
+    })
+}
+
+/// A software NIC works only while some thread steps it. So a poll that has found nothing does,
+/// and looks again.
 #[cold]
 #[inline(never)]
-fn step_software_nic(cq: &Cq) -> Result<()> {
+fn poll_after_step(cq: &Cq, room: Room) -> c_int {
     let nic = &cq.context.nic;
-    nic.check_owned()?;
-    let has_work = || cq.queue.with(|queue, _| queue.cq.has_work());
-    if !has_work() && !call::uncancelled(|| nic.control.backend.step_software_nic()) {
+    if let Err(failure) = nic.check_owned() {
+        return -failure.report(CALL);
+    }
+    if !call::uncancelled(|| nic.control.backend.step_software_nic()) {
         // The peer may be waiting for this CPU.
         thread::yield_now();
     }
-    Ok(())
+    room.entries - take_rest(cq, room)
 }
 
-pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, array: *mut ibv_wc) -> c_int {
-    let polled = call::catching(
-        #[inline(always)]
-        || {
-            let Ok(room) = usize::try_from(room) else {
-                return fail!(EINVAL, "num_entries is negative");
-            };
-            // SAFETY: the call's contract.
-            let (cq, end) = unsafe { (Cq::at(cq), array.add(room)) };
-            if cq.is_simulated {
-                step_software_nic(cq)?;
+#[cold]
+#[inline(never)]
+fn poll_without_room(entries: c_int) -> c_int {
+    within("num_entries", entries, 0..=c_int::MAX).unwrap_or_else(|failure| -failure.report(CALL))
+}
+
+pub(super) unsafe extern "C" fn poll_cq(
+    cq: *mut ibv_cq,
+    entries: c_int,
+    next: *mut ibv_wc,
+) -> c_int {
+    if entries <= 0 {
+        return poll_without_room(entries);
+    }
+    // SAFETY: the call's contract.
+    call::guarded::<{ -libc::EIO }>(CALL, || unsafe {
+        let cq = Cq::at(cq);
+        match take_successes(cq, Room { next, entries }) {
+            (left, true) => entries - take_rest(cq, left),
+            (left, false) if left.entries == entries && cq.is_simulated => {
+                poll_after_step(cq, left)
             }
-            let (mut next, has_failed_qp) = take(cq, array, end);
-            if has_failed_qp {
-                next = take_after_failure(cq, next, end);
-            }
-            // SAFETY: both are in the array.
-            Ok(unsafe { next.offset_from_unsigned(array) } as c_int)
-        },
-    );
-    polled.unwrap_or_else(|failure| -failure.report("ibv_poll_cq"))
+            (left, false) => entries - left.entries,
+        }
+    })
 }

@@ -4,10 +4,11 @@
 
 use std::{ptr, slice};
 
+use bnxt_diag::Probe;
 use libc::c_int;
 
-use super::post::Checked;
-use super::qp::Qp;
+use super::post_send::{self, Checked, Written};
+use super::qp::{Qp, QpQueues};
 use crate::abi::*;
 use crate::call::{self, Failure, Result, ensure, fail};
 use crate::object::Object;
@@ -104,35 +105,35 @@ impl Batch {
 
     /// # Safety
     ///
-    /// The address handles that it names must be alive.
+    /// The QP, and the address handles that the batch names, must be alive.
     unsafe fn post(&mut self, qp: &Qp) -> Result<()> {
         self.failure.take().map_or(Ok(()), Err)?;
-        qp.post(|queues, probe| {
-            let (is_sending, count, room) = (
-                queues.is_sending()?,
-                self.requests.len(),
-                queues.qp.sq.room(),
-            );
+        let post = |queues: &mut QpQueues, probe: &Probe| {
+            let is_sending = queues.is_sending()?;
+            let (count, room) = (self.requests.len(), queues.qp.sq.room());
             ensure!(
                 count <= room as usize,
                 ENOMEM,
                 "the batch has {count} requests; the send queue has room for {room}"
             );
-            let (posted, mut bytes) = (queues.qp.sq.posted(), 0);
+            let mut written = Written::default();
             // SAFETY: the caller's promise; all else that they point to is the batch's own.
             unsafe {
-                self.requests
-                    .iter()
-                    .try_for_each(|wr| Checked::new(queues, wr).map(drop))?;
+                // A request that fails has written nothing, so the first needs no check of its own.
+                for wr in self.requests.iter().skip(1) {
+                    Checked::new(queues, wr)?;
+                }
                 for wr in &self.requests {
-                    bytes += u64::from(Checked::new(queues, wr)?.write(&mut queues.qp.sq));
+                    written.add(post_send::write(queues, wr)?);
                 }
             }
-            if is_sending {
-                queues.ring_sends(posted, bytes, probe);
+            if is_sending && count != 0 {
+                qp.ring_sends(queues, written, probe);
             }
             Ok(())
-        })
+        };
+        // SAFETY: the caller's promise.
+        unsafe { qp.post(qp.queues.family.lock(), post) }
     }
 }
 

@@ -42,6 +42,8 @@ pub(super) struct Qp {
     /// What the program has set since it was last in RESET.
     pub attr: Mutex<ibv_qp_attr>,
     pub listing: Listing,
+    /// Written under the lock.
+    pub meter: Arc<Meter>,
     pub async_events: Unacknowledged,
 }
 
@@ -53,7 +55,6 @@ unsafe impl Object for Qp {
 pub(super) struct QpQueues {
     pub qp: qp::Qp<NoBuffer>,
     pub doorbell: DoorbellWriter,
-    pub meter: Arc<Meter>,
     pub request_flags: [u8; 8],
     pub qkey: u32,
 }
@@ -75,16 +76,21 @@ impl Qp {
             .raise(event_type, self.raw().expose_provenance());
     }
 
-    /// Runs `post` under the lock. In the error state, what it has posted is then flushed.
+    /// Runs `post`, and lets go of the lock. In the error state, what it has posted is then flushed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Held::own`].
     #[inline(always)]
-    pub(super) fn post(
+    pub(super) unsafe fn post(
         &self,
+        mut held: Held,
         post: impl FnOnce(&mut QpQueues, &Probe) -> Result<()>,
     ) -> Result<()> {
-        let (outcome, state) = self.queues.with(
-            #[inline(always)]
-            |queues, probe| (post(queues, probe), queues.qp.state()),
-        );
+        // SAFETY: the caller's promise.
+        let (queues, probe) = unsafe { held.own(&self.queues) };
+        let (outcome, state) = (post(queues, probe), queues.qp.state());
+        drop(held);
         if state == QpState::Error {
             self.flush_if(None, |state| state == QpState::Error);
         }
@@ -106,7 +112,9 @@ impl Qp {
         }
         for cq in self.cqs() {
             let queue = held.get(&cq.queue);
-            queue.cq.flush_qp(&mut queue.qps, self.handle, cause);
+            queue
+                .cq
+                .flush_qp(&mut &queue.qps.lookup(), self.handle, cause);
         }
         let (has_sends, has_receives) = self.outstanding(&held.get(&self.queues).qp);
         drop(held);
@@ -185,11 +193,11 @@ impl Qp {
         // Held throughout, so that no poll meets a completion whose QP has gone.
         let mut held = self.queues.family.lock();
         let queues = held.slot(&self.queues).take();
+        for cq in self.cqs() {
+            held.get(&cq.queue).qps.remove(self.handle);
+        }
         let destroyed = queues.map_or(Ok(()), |queues| queues.qp.destroy(&mut services.device));
         self.discard_completions(&mut held);
-        for cq in self.cqs() {
-            held.get(&cq.queue).remove(self);
-        }
         agent.handles.give_back(self.handle);
         Ok(destroyed?)
     }
@@ -198,7 +206,9 @@ impl Qp {
 pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     call::code("ibv_destroy_qp", || {
         // SAFETY: the call's contract.
-        let qp = unsafe { Qp::shared("qp", qp) }?;
+        let Some(qp) = unsafe { Qp::remains("qp", qp) }? else {
+            return Ok(());
+        };
         let context = &qp.pd.context;
         if context
             .nic

@@ -12,7 +12,7 @@ use crate::nic::{Nic, c_text};
 use crate::object::Object;
 
 /// All give the one address, so that both `-g 0` and Linux's usual `-x 3` work.
-pub(super) const GIDS: u32 = 4;
+pub(crate) const GIDS: u32 = 4;
 pub(super) const MAX_MESSAGE: u32 = 1 << 31;
 const DEFAULT_PKEY: u16 = 0xffff;
 const MAX_PDS: u32 = 1 << 16;

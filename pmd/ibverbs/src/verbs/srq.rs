@@ -159,7 +159,9 @@ pub(crate) unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attr: *mut ibv_
 pub(crate) unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
     call::code("ibv_destroy_srq", || {
         // SAFETY: the call's contract.
-        let srq = unsafe { Srq::shared("srq", srq) }?;
+        let Some(srq) = unsafe { Srq::remains("srq", srq) }? else {
+            return Ok(());
+        };
         let context = &srq.pd.context;
         if context
             .nic

@@ -20,6 +20,7 @@ use_library
 
 user_checks verbs.sh verbs
 user_checks cm.sh cm
+user_checks ucx.sh ucx
 user_checks pyverbs.sh pyverbs
 
 # Against Linux's RDMA stack, on one wire: Soft-RoCE on a virtio-net device, and stock bnxt_re on a

@@ -21,11 +21,11 @@ links_directly() {
   expect_output 'PMD_MTU: .x. is not' env PMD_DEVICE=sim PMD_MTU=x LD_LIBRARY_PATH=/run/lab/bin ibv_devices
 }
 
-# Every name that Debian's libraries define, with its version.
+# Every name that Debian's libraries define. rdma_cm is that of a device node.
 has_every_name() {
   names() { grep -aoP '\0\K(_*ibv_|rdma_|verbs_)\w+(?=\0)' "$@" | sort -u; }
   local lacking
-  lacking=$(comm -23 <(names -h /usr/lib/*/lib{ibverbs,rdmacm}.so.1) <(names /run/lab/bin/libibverbs.so))
+  lacking=$(comm -23 <(names -h /usr/lib/*/lib{ibverbs,rdmacm}.so.1 | grep -vx rdma_cm) <(names /run/lab/bin/libibverbs.so))
   [[ ! $lacking ]] || fail "the library lacks: $lacking"
 }
 
@@ -67,8 +67,8 @@ is_seen_by_pmd_ctl() {
     ib_write_bw -F -D 600 -u 10 127.0.0.1
   wait_until 60 holds '.send_completions.success > 0 and .counters.tx_bytes > 0' stats
   holds '.qps[0] | .state == "rts" and .tx_messages > 0' res
-  expect_output 'send.*success' ctl trace --success -n 1
-  expect_output . ctl top -n 1
+  expect_output 'send.*success' ctl trace success --send -c 1
+  expect_output . ctl top -i 0.2
   stop server KILL || true
   finish client && fail "the client did not notice"
   expect_output retry_exc_err pmd-ctl dump qp-errors --state-dir "$SCRATCH/state"

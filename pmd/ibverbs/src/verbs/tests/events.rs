@@ -129,6 +129,19 @@ fn the_target_of_a_forbidden_write_gets_an_event() {
 }
 
 #[test]
+fn lost_doorbells_are_rung_again() {
+    on_both_chips(|bench| {
+        let cq = bench.cq(DEPTH);
+        let qp = bench.looped(cq);
+        bench.card().inject(Fault::DropDoorbells(2));
+        bench.receive(qp, 1, &[]);
+        bench.post(qp, signalled(IBV_WR_SEND, 2), &[]);
+        assert_eq!(bench.outcomes(cq), [1, 2].map(|id| (id, IBV_WC_SUCCESS)));
+        assert_eq!(bench.card().counters().doorbells_dropped, 2);
+    });
+}
+
+#[test]
 fn an_overrun_fails_only_that_cq() {
     on_both_chips(|bench| {
         let (small, other) = (bench.cq(1), bench.cq(DEPTH));

@@ -52,7 +52,7 @@ fn every_advertised_limit_can_be_reached_and_not_passed() {
                 check(ibv_create_qp(bench.pd, &mut init).cast());
             };
             qp(&|cap| cap.max_send_wr = limits.max_qp_wr + extra);
-            qp(&|cap| cap.max_recv_wr = limits.max_qp_wr + extra);
+            qp(&|cap| cap.max_recv_wr = bench.nic().limits.receives() + extra);
             qp(&|cap| cap.max_send_sge = limits.max_sge + extra);
             qp(&|cap| cap.max_recv_sge = limits.max_sge + extra);
             check(
@@ -152,6 +152,8 @@ fn closing_a_context_destroys_only_its_own_objects() {
             libc::EINVAL
         );
         assert_eq!(ibv_close_device(other), 0);
+        assert_eq!([ibv_destroy_cq(other_cq), ibv_dealloc_pd(pd)], [0; 2]);
+        assert_eq!(ibv_resize_cq(other_cq, 2), libc::EINVAL);
         let counts = bench.nic().with(|agent, _| {
             Ok([
                 agent.pds.len(),
