@@ -90,12 +90,12 @@ qperf_tests() {
   finish server
 }
 
-# fio_pair VERB
+# fio_pair VERB: fio has no flow control and no RNR retries, so the queue holds the whole job.
 fio_pair() {
-  local job=(fio --name=job --ioengine=rdma --port="$FIO_PORT" --bs=64k --size=4m --iodepth=4)
+  local job=(fio --name=job --ioengine=rdma --port="$FIO_PORT" --bs=64k --size=1m --iodepth=16)
   start_listener "${job[@]}" --rw=read
   expect_output 'err= 0' "${RUN[@]}" "${job[@]}" --rw=write --hostname=127.0.0.1 --verb="$1"
-  output_has 'io=4096KiB'
+  output_has 'io=1024KiB'
   expect_output 'err= 0' finish server
 }
 
