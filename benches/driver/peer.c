@@ -23,6 +23,7 @@ enum {
 	/* Far longer than the software NICs take to carry a batch, and then each further QP's. */
 	SETTLE_MICROSECONDS = 100000,
 	MICROSECONDS_PER_QP = 3000,
+	WARM_UP_SECONDS = 2,
 	MAX_LATE_POLLS = 10000,
 };
 
@@ -216,6 +217,8 @@ int main(int count, char **arguments)
 			connect_host(&hosts[at], &hosts[1 - at]);
 		prime(hosts);
 	}
+	/* valgrind is slow with code that it meets for the first time. */
+	sleep(WARM_UP_SECONDS);
 	for (int round = 0; round < rounds; round++) {
 		usleep(pause ? pause : SETTLE_MICROSECONDS + (qps - 1) * MICROSECONDS_PER_QP);
 		for (int qp = 0; qp < qps; qp++) {

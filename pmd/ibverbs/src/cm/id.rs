@@ -232,6 +232,17 @@ impl Id {
         rdma_cm::service_id_in(self.space as u16, port)
     }
 
+    /// Shows the program a device, under the lock of the state.
+    pub(super) fn show_device(&self, _: &State, hca: &Hca) {
+        let head = self.raw();
+        // SAFETY: the program is in a call on this id, or does not have it yet.
+        unsafe {
+            if (*head).verbs != hca.context {
+                ((*head).verbs, (*head).pd, (*head).port_num) = (hca.context, hca.pd, PORT);
+            }
+        }
+    }
+
     /// Shows the program the addresses, and the device if there is one.
     pub(super) fn publish(&self, state: &State) {
         let (head, hca) = (self.raw(), state.hca());
@@ -247,9 +258,7 @@ impl Id {
         unsafe {
             (*head).route.addr = addr;
             let Ok(hca) = hca else { return };
-            if (*head).verbs != hca.context {
-                ((*head).verbs, (*head).pd, (*head).port_num) = (hca.context, hca.pd, PORT);
-            }
+            self.show_device(state, &hca);
             if matches!(
                 state.stage,
                 Stage::Bound | Stage::Listening | Stage::Resolving

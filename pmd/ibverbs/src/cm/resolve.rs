@@ -7,7 +7,7 @@ use std::time::Duration;
 use libc::{c_int, sockaddr};
 
 use super::abi::*;
-use super::address::{self, any_like, is_wildcard};
+use super::address::{self, any_like, is_localhost, is_wildcard};
 use super::channel::Event;
 use super::device::Hca;
 use super::id::{Id, Stage};
@@ -139,10 +139,16 @@ pub(super) unsafe extern "C" fn rdma_bind_addr(
     // SAFETY: the call's contract.
     call::minus_one("rdma_bind_addr", || unsafe {
         let address = address::required("addr", addr)?;
-        bind(&Id::owned(id)?, address)?;
+        let id = Id::owned(id)?;
+        bind(&id, address)?;
         // Servers such as qperf's give their port away before they listen, so that must be quick.
         if is_wildcard(address.ip()) {
             Hca::all()?.for_each(drop);
+        }
+        // Here localhost stands for a device's own address, after which programs expect a device.
+        if is_localhost(address.ip()) {
+            let hca = Hca::toward(address.ip())?;
+            id.show_device(&id.state(), &hca);
         }
         Ok(())
     })

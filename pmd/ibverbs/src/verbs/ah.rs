@@ -56,14 +56,10 @@ pub(super) fn route(nic: &Nic, attr: &ibv_ah_attr) -> Result<Route> {
         grh.sgid_index.into(),
         0..=GIDS - 1,
     )?;
-    within(
-        "ah_attr.grh.flow_label",
-        grh.flow_label,
-        0..=FLOW_LABEL_MASK,
-    )?;
     nic.check_owned()?;
     Ok(Route {
-        flow_label: grh.flow_label,
+        // UCX sets every bit, and Linux takes that.
+        flow_label: grh.flow_label & FLOW_LABEL_MASK,
         traffic_class: (grh.traffic_class != 0).then_some(grh.traffic_class),
         ..nic.control.wait_path(address_of(grh.dgid))?.route()
     })

@@ -249,7 +249,10 @@ fn carry_out(
     services: &mut Services,
 ) -> Result<()> {
     match to {
-        QpState::Error => agent.stop(services, qp, None),
+        QpState::Error => {
+            qp.let_acknowledge(services);
+            agent.stop(services, qp, None);
+        }
         QpState::Reset => {
             qp.end_use(agent, services);
             reset(

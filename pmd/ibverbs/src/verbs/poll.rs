@@ -32,7 +32,6 @@ struct Room {
 /// Turns what the driver reports into entries of the array.
 struct Completions<'a, 'table> {
     room: Room,
-    received_bytes: u64,
     has_failed_qp: bool,
     qps: &'a Lookup<'table>,
     probe: &'a Probe,
@@ -43,7 +42,6 @@ impl<'a, 'table> Completions<'a, 'table> {
     fn new(room: Room, qps: &'a Lookup<'table>, probe: &'a Probe) -> Self {
         Self {
             room,
-            received_bytes: 0,
             has_failed_qp: false,
             qps,
             probe,
@@ -57,7 +55,6 @@ impl<'a, 'table> Completions<'a, 'table> {
         probe.completed(Direction::Send, Class::Success, counts.sends as u64);
         probe.completed(Direction::Receive, Class::Success, counts.receives as u64);
         probe.add(Counter::RxPackets, counts.receives as u64);
-        probe.add(Counter::RxBytes, self.received_bytes);
         self.room
     }
 
@@ -113,7 +110,7 @@ impl Handler<NoBuffer> for Completions<'_, '_> {
             debug_assert_eq!(receiver.handle, qp);
             receiver.meter.received(1, receive.length.into());
         }
-        self.received_bytes += u64::from(receive.length);
+        self.probe.add(Counter::RxBytes, receive.length.into());
         let (src_qp, grh, sl) = match receive.source_qpn {
             Some(source) => (
                 source,

@@ -156,8 +156,18 @@ impl Qp {
         }
     }
 
+    /// A card acknowledges a message as it completes the receive, but a software NIC only at its
+    /// next step. A command forces one, for a program that ends the QP after its last receive.
+    pub(super) fn let_acknowledge(&self, services: &mut Services) {
+        let is_receiving = matches!(self.state(), QpState::Rtr | QpState::Rts | QpState::Sqd);
+        if self.send_cq.is_simulated && is_receiving && !self.is_datagram {
+            let _ = services.device.query_qp(self.qpn);
+        }
+    }
+
     /// Leaves the dump and the count of a QP that is about to be reset or destroyed.
-    pub(super) fn end_use(&self, agent: &mut Agent, services: &Services) {
+    pub(super) fn end_use(&self, agent: &mut Agent, services: &mut Services) {
+        self.let_acknowledge(services);
         let state = self.state();
         if !agent.record(services, self) && !matches!(state, QpState::Reset | QpState::Error) {
             self.record(&services.hub);

@@ -100,7 +100,11 @@ fn device_attr(nic: &Nic) -> ibv_device_attr {
         max_qp_rd_atom: limits.read_depth_in.into(),
         max_res_rd_atom: u32::from(limits.read_depth_in) * limits.qps,
         max_qp_init_rd_atom: limits.read_depth_out.into(),
-        atomic_cap: IBV_ATOMIC_HCA,
+        atomic_cap: if nic.info.atomics {
+            IBV_ATOMIC_HCA
+        } else {
+            IBV_ATOMIC_NONE
+        },
         max_ah: limits.ahs,
         max_srq: limits.srqs,
         max_srq_wr: limits.shared_receives(),

@@ -45,7 +45,7 @@ each_operation() {
 
 bandwidth() { each_operation bw -n 200 "$@"; }
 
-under_loss() { SIM=loss=0.01 bandwidth; }
+under_loss() { SIM=loss=0.01 each_operation bw -n 200; }
 
 explains_a_mistake() {
   start_server ibv_rc_pingpong -g 0 -m 4096 -r 1000000
@@ -53,6 +53,39 @@ explains_a_mistake() {
   ! grep 'ibv_create' "$OUT/server.log" || fail "it explains without being asked"
   expect_failure 'ibv_create_cq: EINVAL: cqe is 1000001; use 1 to [0-9]+' \
     "${RUN[@]}" --log-level warn ibv_rc_pingpong -g 0 -r 1000000
+}
+
+wakeups() { awk '/^voluntary_ctxt/ { sum += $2 } END { print sum }' "/proc/$(pid_of server)"/task/*/status; }
+
+is_asleep() { [[ $(ps -L -o state= "$(pid_of server)") != *R* ]]; }
+
+# A timer of a millisecond would wake it a thousand times.
+sleeps_while_it_waits() {
+  local before
+  start_server ibv_rc_pingpong -g 0 -e
+  wait_until 60 listens "$EXCHANGE_PORT"
+  before=$(wakeups)
+  sleep 1
+  (($(wakeups) - before < 100))
+  wait_until 10 is_asleep
+  stop server KILL || true
+}
+
+outlives_its_child() {
+  on_sim
+  "${RUN[@]}" --control "$SCRATCH/parent.sock" python3 - "$SCRATCH/parent.sock" <<'END'
+import os, sys
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+
+context = Context(name="pmd0")
+cq = CQ(context, 1)
+if os.fork() == 0:
+    context.close()
+    sys.exit()
+assert os.wait()[1] == 0 and os.path.exists(sys.argv[1])
+cq.resize(1000)
+END
 }
 
 ctl() { pmd-ctl --control "$SCRATCH/client.sock" "$@"; }
@@ -88,6 +121,8 @@ checks() {
   check "perftest: the same under 1% loss" under_loss
   check "perftest: latency of send, write, read and atomic" each_operation lat -n 50
   check "perftest: UD, with an SRQ and events" perftest ib_send_bw -c UD -s 1000 -n 200 --use-srq -e
+  check "libibverbs.so: its threads sleep while the program waits" sleeps_while_it_waits
+  check "libibverbs.so: a child closes its parent's context and exits, and the parent goes on" outlives_its_child
   check "pmd-run: --log-level explains a refused call" explains_a_mistake
   check "pmd-ctl: stats, res, trace, top and dump work on perftest" is_seen_by_pmd_ctl
   check "software NIC: no violation" has_no_violation

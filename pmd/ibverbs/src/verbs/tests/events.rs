@@ -146,12 +146,14 @@ fn an_overrun_fails_only_that_cq() {
     on_both_chips(|bench| {
         let (small, other) = (bench.cq(1), bench.cq(DEPTH));
         let mut init = Bench::init_attr(IBV_QPT_RC, small);
-        init.cap.max_send_wr = 500;
+        (init.cap.max_send_wr, init.cap.max_recv_wr) = (500, 500);
         let (qp, survivor) = (bench.qp(init), bench.looped(other));
         bench.connect(qp, qp);
-        (0..500).for_each(|id| {
-            assert_eq!(bench.post(qp, bench.rdma(IBV_WR_RDMA_WRITE, id, 0), &[]), 0)
-        });
+        // Receives, since one CQE can complete many sends.
+        for id in 0..500 {
+            assert_eq!(bench.receive(qp, id, &[]), 0);
+            assert_eq!(bench.post(qp, signalled(IBV_WR_SEND, id), &[]), 0);
+        }
         eventually(|| (bench.event() == (IBV_EVENT_CQ_ERR, small.addr())).then_some(()));
         bench.post(survivor, bench.rdma(IBV_WR_RDMA_WRITE, 1, 0), &[]);
         assert_eq!(bench.outcomes(other), [(1, IBV_WC_SUCCESS)]);

@@ -218,10 +218,12 @@ fn a_resized_cq_keeps_its_completions_in_order() {
         };
         let mut id = 0;
         for entries in [100, 300, 1000, DEPTH as c_int] {
-            (id..id + 5).for_each(|id| {
-                assert_eq!(bench.post(qp, bench.rdma(IBV_WR_RDMA_WRITE, id, 0), &[]), 0)
-            });
-            has_completed(5);
+            // One by one, or the card would complete them all with one CQE.
+            for count in 1..=5 {
+                let wr = bench.rdma(IBV_WR_RDMA_WRITE, id + u64::from(count) - 1, 0);
+                assert_eq!(bench.post(qp, wr, &[]), 0);
+                has_completed(count);
+            }
             assert_eq!(ibv_resize_cq(cq, 4), libc::EINVAL);
             assert_eq!((ibv_resize_cq(cq, entries), (*cq).cqe), (0, entries));
             // Far enough to wrap the new ring.
