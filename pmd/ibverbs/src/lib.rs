@@ -11,7 +11,6 @@
 //! name what the page says, and objects come from this library and have not been destroyed.
 
 #![allow(unsafe_code, reason = "the whole crate is a C interface")]
-#![allow(dead_code, unused_macros, unused_imports)]
 
 mod abi;
 mod call;

@@ -43,7 +43,6 @@ super::c_constants! {
     }
     u32 {
         IBV_WC_SUCCESS = 0,
-        IBV_WC_WR_FLUSH_ERR = 5,
         IBV_WC_SEND = 0,
         IBV_WC_RDMA_WRITE = 1,
         IBV_WC_RDMA_READ = 2,
@@ -129,7 +128,6 @@ super::c_constants! {
         IBV_QPS_RTR = 2,
         IBV_QPS_RTS = 3,
         IBV_QPS_SQD = 4,
-        IBV_QPS_SQE = 5,
         IBV_QPS_ERR = 6,
     }
     u32 {

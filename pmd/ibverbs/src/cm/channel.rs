@@ -170,6 +170,7 @@ impl Event {
         true
     }
 
+    #[allow(clippy::boxed_local, reason = "the program held it by that address")]
     pub(super) fn acknowledge(self: Box<Self>) {
         self.owner().unacknowledged.acknowledge(1);
     }

@@ -32,9 +32,10 @@ mod strings;
 mod tests;
 
 pub(crate) use agent::Agent;
+#[cfg(test)]
+pub(crate) use {ah::*, mr::*};
 pub(crate) use {
-    ah::*, channel::*, context::*, cq::*, create_qp::*, modify_qp::*, mr::*, pd::*, qp::*,
-    query::*, srq::*,
+    channel::*, context::*, cq::*, create_qp::*, modify_qp::*, pd::*, qp::*, query::*, srq::*,
 };
 
 use crate::call::{Result, ensure};

@@ -30,6 +30,7 @@ const ALL_ACCESS: u32 = IBV_ACCESS_LOCAL_WRITE
     | IBV_ACCESS_REMOTE_READ
     | IBV_ACCESS_REMOTE_WRITE
     | IBV_ACCESS_REMOTE_ATOMIC;
+const IBV_WC_WR_FLUSH_ERR: u32 = bnxt_diag::CompletionStatus::WrFlushErr as u32;
 const DEPTH: u32 = 8;
 const QKEY: u32 = 0x1234;
 const MEMORY: usize = 8192;
