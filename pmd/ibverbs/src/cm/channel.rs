@@ -170,8 +170,7 @@ impl Event {
         true
     }
 
-    #[allow(clippy::boxed_local, reason = "the program held it by that address")]
-    pub(super) fn acknowledge(self: Box<Self>) {
+    pub(super) fn acknowledge(self) {
         self.owner().unacknowledged.acknowledge(1);
     }
 }
@@ -232,7 +231,7 @@ impl Channel {
                 call::uncancelled(|| unsafe { Arc::decrement_strong_count(channel) });
                 return taken;
             }
-            call::uncancelled(|| taken.map(Event::acknowledge).ok());
+            call::uncancelled(|| taken.map(|event| event.acknowledge()).ok());
         }
     }
 }

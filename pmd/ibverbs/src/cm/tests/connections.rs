@@ -155,7 +155,7 @@ fn localhost_reaches_the_own_device_even_just_before_it_listens() {
             listener,
             raw(&c_address(([127, 0, 0, 1], 0))),
         ));
-        assert!((*listener).verbs.is_null());
+        assert!(!(*listener).verbs.is_null());
         let port = u16::from_be(rdma_get_src_port(listener));
         let client = pair.request(RDMA_PS_TCP, ([127, 0, 0, 1], port).into(), b"");
         ok(rdma_listen(listener, 0));
