@@ -58,7 +58,7 @@ slow_peer_harms_nobody() {
     my $each_10_ms = $ARGV[0] * 1e4 / 8 / 1400;
     for (;;) { $socket->send("x" x 1400) for 0 .. $each_10_ms; select undef, undef, undef, 0.01 }' "$2"
   wait_until 20 holds 1 '.drops.send_queue_full > 100' stats
-  answers_each 50 on 1 ping -q -i 0.05 198.51.100.3
+  answers_each 50 on 1 ping -i 0.05 198.51.100.3
   stop flood || true
   on switch tc qdisc del dev port2 root
 }
