@@ -12,6 +12,12 @@ impl Cq {
         self.ring.waiting().count() as u32
     }
 
+    /// Spends the room beyond `capacity` entries on ringing less often. It then holds only that
+    /// many, so call this again after a [`resize`](Self::resize).
+    pub fn use_spare_room(&mut self, capacity: u32) {
+        self.ring.use_spare_room(capacity, &mut self.doorbell);
+    }
+
     /// Makes it hold `capacity` entries, and keeps those that wait. Its ring only ever grows: what
     /// arrives during the move might not fit a smaller one.
     pub fn resize(&mut self, device: &mut Device, capacity: u32) -> Result<(), Error> {

@@ -13,7 +13,7 @@ use super::doorbell::QueueDoorbell;
 use super::ring::{Cursor, RingMemory, read_barrier};
 use super::{DoorbellWriter, RingAddress, RingError, Snapshot, check_size};
 
-/// The entries consumed between two doorbells. It divides the size of every ring.
+/// The fewest entries consumed between two doorbells. It divides the size of every ring.
 const DOORBELL_INTERVAL: u32 = 64;
 /// The doorbell's index has 24 bits.
 const MAX_CAPACITY: u32 = (1 << 23) - DOORBELL_INTERVAL;
@@ -32,6 +32,8 @@ pub struct CompletionRing {
     doorbell: QueueDoorbell,
     /// How many entries had been consumed when the card began this ring, and its position then.
     origin: (u64, u32),
+    /// The entries consumed between two doorbells: a power of two.
+    interval: u32,
     memory: RingMemory,
 }
 
@@ -46,6 +48,7 @@ impl CompletionRing {
             cursor: Cursor::new(memory.ring(0, len)),
             stale: 0,
             origin: (0, 0),
+            interval: DOORBELL_INTERVAL,
             doorbell: QueueDoorbell::new(Kind::Cq, size),
             memory,
         })
@@ -128,7 +131,7 @@ impl CompletionRing {
         head.is_written().then(|| self.read::<3>(head))
     }
 
-    /// Consumes the next entry. The card hears of it later, in bulk; returns whether it did now.
+    /// Consumes the next entry. The card hears of it later, in bulk; returns whether it may have now.
     #[inline(always)]
     pub fn advance(&mut self, writer: &mut DoorbellWriter) -> bool {
         let rings = self.cursor.advance();
@@ -142,7 +145,18 @@ impl CompletionRing {
     #[inline(never)]
     fn report(&mut self, writer: &mut DoorbellWriter) {
         self.stale = self.stale_at(self.cursor.position());
-        self.ring(writer);
+        if self.consumed() as u32 & (self.interval - 1) == 0 {
+            self.ring(writer);
+        }
+    }
+
+    /// Rings as seldom as it can while at most `capacity` entries wait.
+    pub(crate) fn use_spare_room(&mut self, capacity: u32, writer: &mut DoorbellWriter) {
+        let spare = self.size().saturating_sub(capacity.max(1));
+        let interval = 1 << spare.max(DOORBELL_INTERVAL).ilog2();
+        if std::mem::replace(&mut self.interval, interval) > interval {
+            self.ring(writer);
+        }
     }
 
     /// Tells the card how many entries have been consumed, out of turn.

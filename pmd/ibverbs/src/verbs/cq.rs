@@ -72,7 +72,8 @@ impl Cq {
             .is_some_and(|channel| !Arc::ptr_eq(&channel.context, &context));
         ensure!(!is_foreign, EINVAL, "channel belongs to another context");
         nic.with(|agent, services| {
-            let cq = qp::Cq::new(&mut services.device, &nic.page(), None, attr.cqe)?;
+            let mut cq = qp::Cq::new(&mut services.device, &nic.page(), None, attr.cqe)?;
+            cq.use_spare_room(attr.cqe);
             let id = cq.id();
             let head = ibv_cq_ex {
                 context: raw,
@@ -205,6 +206,7 @@ pub(crate) unsafe extern "C" fn ibv_resize_cq(raw: *mut ibv_cq, cqe: c_int) -> c
         nic.with(|_, services| {
             cq.queue.with(|queue, _| {
                 queue.cq.resize(&mut services.device, capacity)?;
+                queue.cq.use_spare_room(capacity);
                 queue.capacity = capacity;
                 // SAFETY: only this call writes it, and under the lock.
                 unsafe { (*raw).cqe = cqe };

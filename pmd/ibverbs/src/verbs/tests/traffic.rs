@@ -238,6 +238,30 @@ fn a_resized_cq_keeps_its_completions_in_order() {
 }
 
 #[test]
+fn a_cq_that_rings_seldom_still_holds_what_was_asked() {
+    on_both_chips(|bench| unsafe {
+        // Both sizes have the same ring, and the first leaves half of it spare.
+        let cq = bench.cq(256);
+        let mut init = Bench::init_attr(IBV_QPT_RC, cq);
+        (init.cap.max_send_wr, init.cap.max_recv_wr) = (1000, 1000);
+        init.send_cq = bench.cq(1000);
+        let qp = bench.qp(init);
+        bench.connect(qp, qp);
+        let fill_and_drain = |count: u32| {
+            for id in 0..count.into() {
+                assert_eq!(bench.receive(qp, id, &[]), 0);
+                assert_eq!(bench.post(qp, signalled(IBV_WR_SEND, id), &[]), 0);
+            }
+            (0..count).for_each(|_| assert_eq!(bench.outcomes::<1>(init.send_cq)[0].1, 0));
+            (0..count.into()).for_each(|id| assert_eq!(bench.outcomes(cq), [(id, IBV_WC_SUCCESS)]));
+        };
+        [255, 256].into_iter().for_each(fill_and_drain);
+        assert_eq!(ibv_resize_cq(cq, 448), 0);
+        fill_and_drain(448);
+    });
+}
+
+#[test]
 fn a_batch_is_posted_whole_or_not_at_all_and_read_from_an_extended_cq() {
     on_both_chips(|bench| unsafe {
         let attr = &mut ibv_cq_init_attr_ex {
