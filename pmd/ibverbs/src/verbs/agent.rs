@@ -36,7 +36,8 @@ pub(crate) struct Agent {
     locks: Locks,
     /// The stopped QPs that have left no dump yet, and when they must.
     unrecorded: BTreeMap<Qpn, Instant>,
-    link_is_up: Option<bool>,
+    /// As the program knows it; none until it has opened a context.
+    pub(super) link_is_up: Option<bool>,
     is_lost: bool,
 }
 
@@ -154,6 +155,9 @@ impl Client for Agent {
                 let Some(qp) = self.qps.get(&qpn).cloned() else {
                     return;
                 };
+                if qp.is_sound_again(services) {
+                    return;
+                }
                 self.stop(services, &qp, Some(Cause::Qp(fault)));
                 // A requester learns of its error from a completion. A responder may get none.
                 if fault.is_responders() {
@@ -205,7 +209,6 @@ impl Client for Agent {
     }
 
     fn step(&mut self, services: &mut Services) -> bnxt_fabric::Result<bool> {
-        self.link_is_up.get_or_insert(services.device.link().up);
         self.record_those(services, |qp, deadline| {
             services.now >= deadline || qp.is_explained()
         });

@@ -150,7 +150,8 @@ pub(crate) unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut
         let events = EventQueue::new()?;
         let head = Head::new(head(device, events.fd()));
         let context = Arc::new(Context { head, nic, events });
-        context.nic.with(|agent, _| {
+        context.nic.with(|agent, services| {
+            agent.link_is_up.get_or_insert(services.device.link().up);
             agent.contexts.push(Arc::clone(&context));
             Ok(context.raw())
         })

@@ -210,6 +210,7 @@ impl Plan {
             doorbell: pd.context.nic.page().writer(),
             request_flags: post_send::request_flags(signals_all),
             qkey: 0,
+            was_reset: false,
         };
         let qp = Arc::new(Qp {
             head: Head::new(ibv_qp_ex {

@@ -235,7 +235,9 @@ fn reset(qp: &Qp, change: &QpChange, device: &mut Device) -> Result<()> {
     // Held throughout, so that nobody rings for a ring that firmware has already emptied.
     let mut held = qp.queues.family.lock();
     let transition = device.modify_qp(qp.qpn, change)?;
-    held.get(&qp.queues).qp.apply(transition);
+    let queues = held.get(&qp.queues);
+    queues.qp.apply(transition);
+    queues.was_reset = true;
     qp.discard_completions(&mut held);
     *lock(&qp.attr) = ibv_qp_attr::default();
     Ok(())

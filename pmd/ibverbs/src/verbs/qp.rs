@@ -57,6 +57,7 @@ pub(super) struct QpQueues {
     pub doorbell: DoorbellWriter,
     pub request_flags: [u8; 8],
     pub qkey: u32,
+    pub was_reset: bool,
 }
 
 impl Qp {
@@ -154,6 +155,13 @@ impl Qp {
                 status.remedy()
             );
         }
+    }
+
+    /// Whether an event about its failure is stale. A program that polls can learn of the failure,
+    /// and reset the QP, before that event is read.
+    pub(super) fn is_sound_again(&self, services: &mut Services) -> bool {
+        let was_reset = self.queues.with(|queues, _| queues.was_reset);
+        was_reset && (services.device.query_qp(self.qpn)).is_ok_and(|it| !it.state.has_failed())
     }
 
     /// A card acknowledges a message as it completes the receive, but a software NIC only at its
