@@ -73,9 +73,10 @@ unsafe fn take_home(home: NonNull<Home>) -> Option<Unpinned> {
 /// # Safety
 ///
 /// As for [`take_home`].
+// `extern "C"` cannot unwind, so a packet's drop needs no clean-up path where it is inlined.
 #[cold]
 #[inline(never)]
-unsafe fn free_home(home: NonNull<Home>) {
+unsafe extern "C" fn free_home(home: NonNull<Home>) {
     // SAFETY: the caller's promise.
     drop(unsafe { take_home(home) });
 }

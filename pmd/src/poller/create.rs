@@ -76,6 +76,8 @@ impl PollerControl {
             probe: hub.core_probe(core),
             mailbox: Arc::new(Mailbox::new(sizes, channel.event_fd().clone())),
             space: device.dma().id(),
+            sent: 0,
+            sent_bytes: 0,
         };
         let control = Self {
             mailbox: Arc::clone(&common.mailbox),

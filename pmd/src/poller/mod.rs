@@ -76,6 +76,9 @@ struct Common {
     probe: Probe,
     mailbox: Arc<Mailbox>,
     space: SpaceId,
+    /// The requests posted to send queues since [`Poller::take_sent`], and their bytes.
+    sent: u32,
+    sent_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -227,6 +230,14 @@ impl Poller {
         probe.completed(Direction::Send, Class::Success, counts.sends as u64);
         probe.completed(Direction::Receive, Class::Success, counts.receives as u64);
         counts
+    }
+
+    /// The requests posted to send queues since the last call, and their bytes.
+    pub(crate) fn take_sent(&mut self) -> (u32, u64) {
+        let Common {
+            sent, sent_bytes, ..
+        } = &mut self.common;
+        (std::mem::take(sent), std::mem::take(sent_bytes))
     }
 
     /// How many pool buffers the card holds.

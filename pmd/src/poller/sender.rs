@@ -3,7 +3,7 @@
 use bnxt_dma::Packet;
 use bnxt_driver::QpState;
 use bnxt_driver::qp::SendQueue;
-use bnxt_driver::queues::{DoorbellWriter, Position, Request, Sge};
+use bnxt_driver::queues::{Position, Request, Sge};
 
 use super::{Common, Poller, Qp, QueueHandle};
 
@@ -35,6 +35,8 @@ impl Poller {
         }
         Some(Sender {
             first: qp.sq.posted(),
+            silent_from: qp.sq.posted(),
+            bytes: 0,
             last: None,
             is_signalled: false,
             qp,
@@ -52,6 +54,10 @@ pub(crate) struct Sender<'poller> {
     common: &'poller mut Common,
     /// The number of the first request.
     first: u32,
+    /// The requests from this number on are unsignalled, and have no buffer.
+    silent_from: u32,
+    /// Summed here, where it can stay in a register.
+    bytes: u64,
     /// The last request, unless it has been rung.
     last: Option<Position>,
     /// Whether that is known to ask for a CQE already.
@@ -87,6 +93,7 @@ impl Sender<'_> {
     #[inline(always)]
     pub(crate) fn submit(mut self) {
         if let Some(last) = self.last.take() {
+            self.common.count_sent(self.qp, self.first, self.bytes);
             if !self.is_signalled {
                 self.qp.sq.signal(last);
             }
@@ -97,6 +104,7 @@ impl Sender<'_> {
     /// Ends the batch without ringing. [`resume`](Self::resume) must follow, on a later sender.
     #[inline(always)]
     pub(crate) fn pause(mut self) {
+        self.common.count_sent(self.qp, self.first, self.bytes);
         self.last = None;
     }
 
@@ -150,6 +158,7 @@ impl Sender<'_> {
             post_all(&mut self.qp.sq, packets, count, request);
             self.common.cq.buffers += count;
             (self.last, self.is_signalled) = (Some(self.qp.sq.newest()), false);
+            self.silent_from = self.qp.sq.posted();
         }
     }
 
@@ -187,7 +196,7 @@ impl Sender<'_> {
         }
         self.count_bytes(data.len.into());
         let wqe = self.qp.sq.post(request, id, data, None);
-        self.posted(request, wqe);
+        self.posted_without_buffer(request, wqe);
         Ok(())
     }
 
@@ -237,7 +246,7 @@ impl Sender<'_> {
         }
         self.count_bytes(data.len() as u64);
         let wqe = self.qp.sq.post_inline(request, id, data);
-        self.posted(request, wqe);
+        self.posted_without_buffer(request, wqe);
         Ok(())
     }
 
@@ -255,20 +264,43 @@ impl Sender<'_> {
         if sges.len() > 0 {
             self.last = self.qp.sq.post_each(request, id, sges);
             self.is_signalled = request.is_signalled();
+            self.silent_from = self.qp.sq.posted();
         }
         Ok(())
     }
 
-    /// Adds to the QP's traffic. The calls that post a list leave that to their caller, which has
+    /// Adds to the batch's bytes. The calls that post a list leave that to their caller, which has
     /// summed it already.
     #[inline(always)]
     pub(crate) fn count_bytes(&mut self, bytes: u64) {
-        self.qp.traffic.sent_bytes += bytes;
+        self.bytes += bytes;
     }
 
     #[inline(always)]
     fn posted(&mut self, request: &Request, wqe: Position) {
         (self.last, self.is_signalled) = (Some(wqe), request.is_signalled());
+        self.silent_from = self.qp.sq.posted();
+    }
+
+    #[inline(always)]
+    fn posted_without_buffer(&mut self, request: &Request, wqe: Position) {
+        if request.is_signalled() {
+            let number = self.qp.sq.posted().wrapping_sub(1);
+            self.qp.sq.mark_silent(self.silent_from, number);
+            self.posted(request, wqe);
+        } else {
+            (self.last, self.is_signalled) = (Some(wqe), false);
+        }
+    }
+}
+
+impl Common {
+    /// Counts a batch of `bytes`, which began with the request `first`.
+    #[inline(always)]
+    fn count_sent(&mut self, qp: &mut Qp, first: u32, bytes: u64) {
+        qp.traffic.sent_bytes += bytes;
+        self.sent_bytes += bytes;
+        self.sent = self.sent.wrapping_add(qp.sq.posted().wrapping_sub(first));
     }
 }
 
@@ -282,12 +314,13 @@ impl Drop for Sender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn outlined(sq: &mut SendQueue<Packet>, last: Position, doorbell: &mut DoorbellWriter) {
-            sq.signal(last);
-            sq.ring(doorbell);
+        fn outlined(qp: &mut Qp, common: &mut Common, last: Position, first: u32, bytes: u64) {
+            common.count_sent(qp, first, bytes);
+            qp.sq.signal(last);
+            qp.sq.ring(&mut common.doorbell);
         }
         if let Some(last) = self.last {
-            outlined(&mut self.qp.sq, last, &mut self.common.doorbell);
+            outlined(self.qp, self.common, last, self.first, self.bytes);
         }
     }
 }

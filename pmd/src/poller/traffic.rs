@@ -12,17 +12,18 @@ use super::{Poller, PollerControl, Qp, QueueHandle};
 const INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) fn of(qp: &Qp) -> Traffic {
+    let received = qp.traffic.received;
     Traffic {
-        tx_messages: qp.traffic.sent + u64::from(unfolded_sends(qp)),
+        tx_messages: widen(qp.traffic.sent, qp.sq.posted()),
         tx_bytes: qp.traffic.sent_bytes,
-        rx_messages: qp.traffic.received,
+        rx_messages: (qp.rq.as_ref()).map_or(received, |rq| widen(received, rq.delivered())),
         rx_bytes: qp.traffic.received_bytes,
     }
 }
 
-/// The send queue numbers its requests anyway, but in 32 bits.
-fn unfolded_sends(qp: &Qp) -> u32 {
-    qp.sq.posted().wrapping_sub(qp.traffic.sent as u32)
+/// A queue's 32-bit `count` in full, given an `earlier` value of it.
+fn widen(earlier: u64, count: u32) -> u64 {
+    earlier + u64::from(count.wrapping_sub(earlier as u32))
 }
 
 impl PollerControl {
@@ -41,11 +42,10 @@ impl PollerControl {
 impl Poller {
     pub(super) fn publish_traffic(&mut self) {
         for qp in self.queues.qps.iter_mut() {
-            qp.traffic.sent += u64::from(unfolded_sends(qp));
-            self.common
-                .mailbox
-                .meter(QueueHandle(qp.info().handle))
-                .set(of(qp));
+            let traffic = of(qp);
+            (qp.traffic.sent, qp.traffic.received) = (traffic.tx_messages, traffic.rx_messages);
+            let handle = QueueHandle(qp.info().handle);
+            self.common.mailbox.meter(handle).set(traffic);
         }
     }
 }

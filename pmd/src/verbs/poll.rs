@@ -26,7 +26,8 @@ pub(crate) struct Verbs {
 #[derive(Debug)]
 pub(super) struct Local {
     pub notices: Arc<ArrayQueue<Notice>>,
-    pub traffic: Traffic,
+    /// Since the probe was last told.
+    pub received_bytes: u64,
     pub paths: bnxt_fabric::PathsId,
     /// By the QP's slot.
     pub contexts: Box<[u64]>,
@@ -40,30 +41,18 @@ impl Local {
     }
 }
 
-/// What the probe has not been told yet.
-///
-/// The two counts of sends lie apart, or the compiler spends six vector instructions adding to them.
-#[derive(Debug, Default)]
-#[repr(C)]
-pub(super) struct Traffic {
-    pub sent: u64,
-    received_bytes: u64,
-    pub sent_bytes: u64,
-}
-
 impl Verbs {
     /// Brings the counters up to date. Returns how many pool buffers the card holds.
     pub(crate) fn publish(&mut self) -> usize {
-        let (traffic, succeeded) = (
-            std::mem::take(&mut self.local.traffic),
-            self.poller.publish(),
-        );
+        let (sent, sent_bytes) = self.poller.take_sent();
+        let received_bytes = std::mem::take(&mut self.local.received_bytes);
+        let succeeded = self.poller.publish();
         self.poller.watch_tracing();
         let probe = self.poller.probe();
-        probe.add(Counter::TxPackets, traffic.sent);
-        probe.add(Counter::TxBytes, traffic.sent_bytes);
+        probe.add(Counter::TxPackets, sent.into());
+        probe.add(Counter::TxBytes, sent_bytes);
         probe.add(Counter::RxPackets, succeeded.receives as u64);
-        probe.add(Counter::RxBytes, traffic.received_bytes);
+        probe.add(Counter::RxBytes, received_bytes);
         self.poller.posted_packets()
     }
 
@@ -168,7 +157,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
         } else if completion.is_write() {
             operation = Operation::Write;
         }
-        self.local.traffic.received_bytes += len as u64;
+        self.local.received_bytes += len as u64;
         let (qp, immediate, packet) = (QueuePair(qp), completion.immediate, packet.map(Packet));
         (self.handle)(Completion::Received {
             context: self.local.context(qp),

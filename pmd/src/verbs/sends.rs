@@ -21,7 +21,7 @@ pub struct Sends<'core> {
     pools: &'core Rc<Pools>,
     path_mtu: usize,
     /// Borrowed whole, so that only a datagram pays for loading `paths`.
-    local: &'core mut Local,
+    local: &'core Local,
 }
 
 impl Core {
@@ -37,7 +37,7 @@ impl Core {
             sender,
             pools: &self.pools,
             path_mtu: verbs.path_mtu,
-            local: &mut verbs.local,
+            local: &verbs.local,
         })
     }
 }
@@ -74,7 +74,6 @@ impl Sends<'_> {
         self.sender
             .post(&request.inner, request.id, packet.0)
             .map_err(Rejected::refused)?;
-        self.count(len);
         Ok(())
     }
 
@@ -85,7 +84,6 @@ impl Sends<'_> {
         self.sender
             .post_registered(&request.inner, request.id, slice.segment)
             .map_err(Reason::Refused)?;
-        self.count(slice.segment.len as usize);
         Ok(())
     }
 
@@ -98,7 +96,7 @@ impl Sends<'_> {
         let len = self.check_list(&request, None, slices)?;
         self.sender
             .post_list(&request.inner, request.id, None, sges(slices));
-        self.count(len);
+        self.sender.count_bytes(len as u64);
         Ok(())
     }
 
@@ -117,7 +115,7 @@ impl Sends<'_> {
         };
         self.sender
             .post_list(&request.inner, request.id, Some(packet.0), sges(slices));
-        self.count(len);
+        self.sender.count_bytes(len as u64);
         Ok(())
     }
 
@@ -163,9 +161,7 @@ impl Sends<'_> {
         self.sender
             .post_all(&inner, id, segments)
             .map_err(Reason::Refused)?;
-        self.local.traffic.sent += slices.len() as u64;
         self.sender.count_bytes(bytes);
-        self.local.traffic.sent_bytes += bytes;
         Ok(())
     }
 
@@ -182,14 +178,7 @@ impl Sends<'_> {
         self.sender
             .post_inline(&request.inner, request.id, data)
             .map_err(Reason::Refused)?;
-        self.count(data.len());
         Ok(())
-    }
-
-    #[inline(always)]
-    fn count(&mut self, bytes: usize) {
-        self.local.traffic.sent += 1;
-        self.local.traffic.sent_bytes += bytes as u64;
     }
 
     /// Refuses what would make the card fail the whole QP, or send to the wrong host.

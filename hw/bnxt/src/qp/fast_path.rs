@@ -5,7 +5,7 @@
 
 use super::{Cq, Handler, Qp, QpTraffic, Queues, SendCompletion};
 use crate::Qpn;
-use crate::queues::{Cqe, Head, SendRing, Shape};
+use crate::queues::{Cqe, Head, RecvCompletion, SendRing, Shape};
 
 /// Why [`Cq::poll_successes`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +26,72 @@ pub fn rarely() {
     std::hint::black_box(());
 }
 
+/// The receive CQEs that one loop takes. Each loop is compiled for its own kind.
+#[derive(Clone, Copy)]
+struct Kind {
+    is_datagram: bool,
+    is_shared: bool,
+    /// They have no flags, so there is no immediate or key to decode.
+    is_bare: bool,
+}
+
+const MESSAGES: Kind = Kind {
+    is_datagram: false,
+    is_shared: false,
+    is_bare: false,
+};
+const BARE: Kind = Kind {
+    is_bare: true,
+    ..MESSAGES
+};
+const DATAGRAMS: Kind = Kind {
+    is_datagram: true,
+    ..MESSAGES
+};
+const SHARED_MESSAGES: Kind = Kind {
+    is_shared: true,
+    ..MESSAGES
+};
+const SHARED_DATAGRAMS: Kind = Kind {
+    is_shared: true,
+    ..DATAGRAMS
+};
+
+impl Kind {
+    #[inline(always)]
+    fn shape(self) -> Shape {
+        Shape::message(self.is_datagram, self.is_shared)
+    }
+
+    #[inline(always)]
+    fn admits(self, head: Head) -> bool {
+        if self.is_bare {
+            head.is_bare_message()
+        } else {
+            head.is(self.shape())
+        }
+    }
+
+    #[inline(always)]
+    fn decode(self, cqe: Cqe) -> RecvCompletion {
+        let mut completion = cqe.receive(self.is_datagram);
+        if self.is_bare {
+            (
+                completion.flags,
+                completion.immediate,
+                completion.invalidated_key,
+            ) = (0, None, None);
+        }
+        completion
+    }
+}
+
 /// Held while a handler hears of a receive. If it panics and the CQE stayed, the next poll would
 /// take the CQE for that of a later request, and could lend a buffer that the card holds.
 struct ConsumeOnPanic<'a>(&'a mut Cq);
 
 impl Drop for ConsumeOnPanic<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
         self.0.consume();
     }
@@ -45,6 +106,7 @@ struct ResumeLater<'a> {
 }
 
 impl Drop for ResumeLater<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
         *self.succeeded -= self.ring.oldest().wrapping_sub(self.next) as usize;
         self.ring.unretire(self.next);
@@ -64,19 +126,21 @@ impl Cq {
         let mut head = self.ring.head();
         // Each step gives the next CQE's head, or a made-up one that ends the loop.
         while head.is_written() {
-            if head.is(Shape::message(false, false)) {
-                head = self.poll_messages::<false, false, B>(head, queues, budget, handler);
+            if head.is_bare_message() {
+                head = self.poll_messages(BARE, head, queues, budget, handler);
                 // Messages and their replies' acknowledgements often alternate.
                 if !head.is_sent() {
                     continue;
                 }
             } else if !head.is_sent() {
-                head = if head.is(Shape::message(true, false)) {
-                    self.poll_messages::<true, false, B>(head, queues, budget, handler)
-                } else if head.is(Shape::message(false, true)) {
-                    self.poll_messages::<false, true, B>(head, queues, budget, handler)
-                } else if head.is(Shape::message(true, true)) {
-                    self.poll_messages::<true, true, B>(head, queues, budget, handler)
+                head = if DATAGRAMS.admits(head) {
+                    self.poll_messages(DATAGRAMS, head, queues, budget, handler)
+                } else if SHARED_MESSAGES.admits(head) {
+                    self.poll_messages(SHARED_MESSAGES, head, queues, budget, handler)
+                } else if SHARED_DATAGRAMS.admits(head) {
+                    self.poll_messages(SHARED_DATAGRAMS, head, queues, budget, handler)
+                } else if MESSAGES.admits(head) {
+                    self.poll_messages(MESSAGES, head, queues, budget, handler)
                 } else {
                     return Pause::SlowPath;
                 };
@@ -111,42 +175,55 @@ impl Cq {
 
     /// Consumes a run of messages on one QP, which is looked up once.
     #[inline(always)]
-    fn poll_messages<const DATAGRAM: bool, const SHARED: bool, B>(
+    fn poll_messages<B>(
         &mut self,
+        kind: Kind,
         head: Head,
         queues: &mut impl Queues<B>,
         budget: usize,
         handler: &mut impl Handler<B>,
     ) -> Head {
-        let first = self.read_message::<DATAGRAM>(head);
-        let Some(qp) = queues.qp(first.receive(DATAGRAM).handle) else {
+        let first = self.read_message(kind, head);
+        let Some(qp) = queues.qp(kind.decode(first).handle) else {
             return slow_path();
         };
         let qpn = qp.qpn();
-        if qp.expected != Shape::message(DATAGRAM, SHARED) {
+        if qp.expected != kind.shape() {
             slow_path()
-        } else if !SHARED && let Some(rq) = &mut qp.rq {
-            self.run::<DATAGRAM, SHARED, B>(
+        } else if !kind.is_shared
+            && let Some(rq) = &mut qp.rq
+        {
+            self.run(
+                kind,
                 first,
                 qpn,
                 budget,
                 handler,
                 #[inline(always)]
-                |tag, length| counted(rq.complete(tag, length), &mut qp.traffic, length),
+                |tag, length| {
+                    let receive = rq.complete(tag, length)?;
+                    qp.traffic.received_bytes += u64::from(length);
+                    Some(receive)
+                },
             )
-        } else if SHARED
+        } else if kind.is_shared
             && let Some(srq) = qp.info.srq
             && let Some(srq) = queues.srq(srq)
         {
-            let (handle, mut traffic) = (first.receive(DATAGRAM).handle, QpTraffic::default());
+            let (handle, mut traffic) = (kind.decode(first).handle, QpTraffic::default());
             // The SRQ is borrowed from `queues`, so the QP is looked up again after the run.
-            let head = self.run::<DATAGRAM, SHARED, B>(
+            let head = self.run(
+                kind,
                 first,
                 qpn,
                 budget,
                 handler,
                 #[inline(always)]
-                |tag, length| counted(srq.complete(tag, length), &mut traffic, length),
+                |tag, length| {
+                    let receive = srq.complete(tag, length)?;
+                    traffic.count_receive(length);
+                    Some(receive)
+                },
             );
             if let Some(qp) = queues.qp(handle) {
                 qp.traffic.received += traffic.received;
@@ -176,8 +253,8 @@ impl Cq {
 
     /// Only a datagram's CQE has anything for us in its third word.
     #[inline(always)]
-    fn read_message<const DATAGRAM: bool>(&self, head: Head) -> Cqe {
-        if DATAGRAM {
+    fn read_message(&self, kind: Kind, head: Head) -> Cqe {
+        if kind.is_datagram {
             self.ring.read::<3>(head)
         } else {
             self.ring.read::<2>(head)
@@ -186,18 +263,19 @@ impl Cq {
 
     /// Delivers `cqe` and its successors for as long as they are messages for the same QP.
     #[inline(always)]
-    fn run<const DATAGRAM: bool, const SHARED: bool, B>(
+    fn run<B>(
         &mut self,
+        kind: Kind,
         mut cqe: Cqe,
         qpn: Qpn,
         budget: usize,
         handler: &mut impl Handler<B>,
         mut complete: impl FnMut(u32, u32) -> Option<(u64, Option<B>)>,
     ) -> Head {
-        let handle = cqe.receive(DATAGRAM).handle;
+        let handle = kind.decode(cqe).handle;
         loop {
-            let completion = cqe.receive(DATAGRAM);
-            let tag = if DATAGRAM {
+            let completion = kind.decode(cqe);
+            let tag = if kind.is_datagram {
                 completion.tag
             } else {
                 cqe.unmasked_tag()
@@ -211,11 +289,11 @@ impl Cq {
             handler.received(handle, qpn, id, &completion, buffer);
             std::mem::forget(unwinding);
             let head = self.next(budget, handler);
-            if !head.is(Shape::message(DATAGRAM, SHARED)) {
+            if !kind.admits(head) {
                 return head;
             }
-            cqe = self.read_message::<DATAGRAM>(head);
-            if cqe.receive(DATAGRAM).handle != handle {
+            cqe = self.read_message(kind, head);
+            if kind.decode(cqe).handle != handle {
                 return head;
             }
         }
@@ -265,13 +343,6 @@ impl Cq {
         }
         true
     }
-}
-
-#[inline(always)]
-fn counted<T>(receive: Option<T>, traffic: &mut QpTraffic, length: u32) -> Option<T> {
-    let receive = receive?;
-    traffic.count_receive(length);
-    Some(receive)
 }
 
 /// Leaves the current CQE for [`Cq::poll_one`].

@@ -115,6 +115,7 @@ impl Cq {
             let slot = rq.slots.slot(rq.ring.oldest());
             let (id, buffer) = (std::mem::take(&mut slot.entry).id, slot.take());
             rq.ring.retire();
+            rq.failed = rq.failed.wrapping_add(1);
             (
                 id,
                 Opcode::Receive,

@@ -49,6 +49,8 @@ pub struct QpConfig<'a> {
 }
 
 /// What a QP has carried. Polls count what it receives, and its owner what it sends.
+///
+/// Its own queues number their requests, so those need no counting.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 // Each message and its bytes lie apart, or the compiler adds to them with vector instructions.

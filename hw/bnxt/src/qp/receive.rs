@@ -42,6 +42,8 @@ pub struct RecvQueue<B> {
     pub(super) slots: Slots<RecvEntry, B>,
     /// The card's code for the failure of the oldest receive, which the flush will report.
     pub(super) failure: Option<u8>,
+    /// How many receives have failed or been flushed.
+    pub(super) failed: u32,
 }
 
 impl<B> RecvQueue<B> {
@@ -50,6 +52,7 @@ impl<B> RecvQueue<B> {
             slots: Slots::new(ring.size()),
             ring,
             failure: None,
+            failed: 0,
         }
     }
 
@@ -57,6 +60,11 @@ impl<B> RecvQueue<B> {
     #[inline(always)]
     pub fn room(&self) -> u32 {
         self.ring.room()
+    }
+
+    /// How many receives have succeeded. The count wraps.
+    pub fn delivered(&self) -> u32 {
+        self.ring.oldest().wrapping_sub(self.failed)
     }
 
     /// The most SGEs in one receive.
@@ -118,6 +126,6 @@ impl<B> RecvQueue<B> {
     pub(super) fn reset(&mut self) {
         self.slots.clear();
         self.ring.reset();
-        self.failure = None;
+        (self.failure, self.failed) = (None, 0);
     }
 }

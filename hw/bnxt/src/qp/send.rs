@@ -145,12 +145,20 @@ impl<B> SendQueue<B> {
             (id, last) = (id.wrapping_add(1), Some(wqe));
         }
         if !request.is_signalled() {
-            // A queue is less than 2^15 deep.
-            let count = self.posted().wrapping_sub(first) as u16;
-            self.slots.slot(first).entry.silent = count;
+            self.mark_silent(first, self.posted());
         }
         self.publish_posted(request);
         last
+    }
+
+    /// Lets a poll pass over the requests from `first` up to `end` in one step. They must be
+    /// outstanding, unsignalled and without buffers.
+    #[inline(always)]
+    pub fn mark_silent(&mut self, first: u32, end: u32) {
+        if first != end {
+            // A queue is less than 2^15 deep.
+            self.slots.slot(first).entry.silent = end.wrapping_sub(first) as u16;
+        }
     }
 
     /// Writes `request` once for each buffer, with the id 0.

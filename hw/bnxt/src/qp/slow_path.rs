@@ -171,7 +171,10 @@ impl Cq {
         }
         let qpn = queues.qp(handle).map_or(Qpn(0), |qp| {
             if status == WcStatus::Success {
-                qp.traffic.count_receive(receive.length);
+                qp.traffic.received += u64::from(qp.rq.is_none());
+                qp.traffic.received_bytes += u64::from(receive.length);
+            } else if let Some(rq) = &mut qp.rq {
+                rq.failed = rq.failed.wrapping_add(1);
             }
             qp.evidence.flushed += u64::from(status == WcStatus::WrFlushErr);
             qp.qpn()

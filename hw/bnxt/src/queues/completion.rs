@@ -331,6 +331,13 @@ impl Head {
         self.0 as u32 & Shape::COMMON.0 == Shape::SENT.0
     }
 
+    /// Whether the card has written the entry, for an RC message in the QP's own queue that has no
+    /// flag at all: no immediate, for one.
+    #[inline(always)]
+    pub fn is_bare_message(self) -> bool {
+        self.0 as u32 == Shape::message(false, false).0
+    }
+
     /// Whether the card has written the entry, with this shape.
     #[inline(always)]
     pub fn is(self, shape: Shape) -> bool {

@@ -88,7 +88,7 @@ impl Agent {
             poller: Poller::new(idle),
             local: Local {
                 notices: Arc::clone(&notices),
-                traffic: Default::default(),
+                received_bytes: 0,
                 paths: services.paths_id(),
                 contexts: vec![0; self.sizes.qps as usize].into(),
             },
