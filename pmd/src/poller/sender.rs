@@ -34,8 +34,8 @@ impl Poller {
             return None;
         }
         Some(Sender {
-            first: qp.sq.posted(),
-            silent_from: qp.sq.posted(),
+            count: 0,
+            silent: 0,
             bytes: 0,
             last: None,
             is_signalled: false,
@@ -52,10 +52,10 @@ impl Poller {
 pub(crate) struct Sender<'poller> {
     qp: &'poller mut Qp,
     common: &'poller mut Common,
-    /// The number of the first request.
-    first: u32,
-    /// The requests from this number on are unsignalled, and have no buffer.
-    silent_from: u32,
+    /// How many requests it has.
+    count: u32,
+    /// How many of the latest are unsignalled, and have no buffer.
+    silent: u32,
     /// Summed here, where it can stay in a register.
     bytes: u64,
     /// The last request, unless it has been rung.
@@ -74,7 +74,7 @@ impl Sender<'_> {
     /// How many requests the batch has.
     #[inline(always)]
     pub(crate) fn count(&self) -> u32 {
-        self.qp.sq.posted().wrapping_sub(self.first)
+        self.count
     }
 
     /// Whether the QP takes datagrams, and nothing else.
@@ -93,7 +93,7 @@ impl Sender<'_> {
     #[inline(always)]
     pub(crate) fn submit(mut self) {
         if let Some(last) = self.last.take() {
-            self.common.count_sent(self.qp, self.first, self.bytes);
+            self.common.count_sent(self.qp, self.count, self.bytes);
             if !self.is_signalled {
                 self.qp.sq.signal(last);
             }
@@ -104,7 +104,7 @@ impl Sender<'_> {
     /// Ends the batch without ringing. [`resume`](Self::resume) must follow, on a later sender.
     #[inline(always)]
     pub(crate) fn pause(mut self) {
-        self.common.count_sent(self.qp, self.first, self.bytes);
+        self.common.count_sent(self.qp, self.count, self.bytes);
         self.last = None;
     }
 
@@ -121,7 +121,7 @@ impl Sender<'_> {
     }
 
     /// Posts the first `count` packets, for which the caller has checked [`room`](Self::room) and
-    /// [`space`](Self::space). `request` makes the request that each is posted with.
+    /// [`space`](Self::space), and counts their bytes. `request` makes the request for each.
     #[inline(always)]
     pub(crate) fn post_checked(
         &mut self,
@@ -149,16 +149,10 @@ impl Sender<'_> {
                     .iter()
                     .all(|packet| packet.0.space() == self.space())
             );
-            self.count_bytes(
-                packets[..count]
-                    .iter()
-                    .map(|packet| packet.len() as u64)
-                    .sum(),
-            );
             post_all(&mut self.qp.sq, packets, count, request);
             self.common.cq.buffers += count;
             (self.last, self.is_signalled) = (Some(self.qp.sq.newest()), false);
-            self.silent_from = self.qp.sq.posted();
+            (self.count, self.silent) = (self.count + count as u32, 0);
         }
     }
 
@@ -262,9 +256,9 @@ impl Sender<'_> {
             return Err(Refusal::Full);
         }
         if sges.len() > 0 {
+            (self.count, self.silent) = (self.count + sges.len() as u32, 0);
             self.last = self.qp.sq.post_each(request, id, sges);
             self.is_signalled = request.is_signalled();
-            self.silent_from = self.qp.sq.posted();
         }
         Ok(())
     }
@@ -279,28 +273,31 @@ impl Sender<'_> {
     #[inline(always)]
     fn posted(&mut self, request: &Request, wqe: Position) {
         (self.last, self.is_signalled) = (Some(wqe), request.is_signalled());
-        self.silent_from = self.qp.sq.posted();
+        (self.count, self.silent) = (self.count + 1, 0);
     }
 
     #[inline(always)]
     fn posted_without_buffer(&mut self, request: &Request, wqe: Position) {
         if request.is_signalled() {
-            let number = self.qp.sq.posted().wrapping_sub(1);
-            self.qp.sq.mark_silent(self.silent_from, number);
+            if self.silent > 0 {
+                let end = self.qp.sq.posted().wrapping_sub(1);
+                self.qp.sq.mark_silent(end.wrapping_sub(self.silent), end);
+            }
             self.posted(request, wqe);
         } else {
             (self.last, self.is_signalled) = (Some(wqe), false);
+            (self.count, self.silent) = (self.count + 1, self.silent + 1);
         }
     }
 }
 
 impl Common {
-    /// Counts a batch of `bytes`, which began with the request `first`.
+    /// Counts a batch of `count` requests.
     #[inline(always)]
-    fn count_sent(&mut self, qp: &mut Qp, first: u32, bytes: u64) {
+    fn count_sent(&mut self, qp: &mut Qp, count: u32, bytes: u64) {
         qp.traffic.sent_bytes += bytes;
         self.sent_bytes += bytes;
-        self.sent = self.sent.wrapping_add(qp.sq.posted().wrapping_sub(first));
+        self.sent = self.sent.wrapping_add(count);
     }
 }
 
@@ -314,13 +311,13 @@ impl Drop for Sender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn outlined(qp: &mut Qp, common: &mut Common, last: Position, first: u32, bytes: u64) {
-            common.count_sent(qp, first, bytes);
+        fn outlined(qp: &mut Qp, common: &mut Common, last: Position, count: u32, bytes: u64) {
+            common.count_sent(qp, count, bytes);
             qp.sq.signal(last);
             qp.sq.ring(&mut common.doorbell);
         }
         if let Some(last) = self.last {
-            outlined(self.qp, self.common, last, self.first, self.bytes);
+            outlined(self.qp, self.common, last, self.count, self.bytes);
         }
     }
 }

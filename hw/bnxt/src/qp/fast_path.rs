@@ -125,14 +125,14 @@ impl Cq {
     ) -> Pause {
         let mut head = self.ring.head();
         // Each step gives the next CQE's head, or a made-up one that ends the loop.
-        while head.is_written() {
+        loop {
             if head.is_bare_message() {
                 head = self.poll_messages(BARE, head, queues, budget, handler);
-                // Messages and their replies' acknowledgements often alternate.
-                if !head.is_sent() {
-                    continue;
-                }
-            } else if !head.is_sent() {
+            }
+            // Messages and their replies' acknowledgements often alternate.
+            if head.is_sent() {
+                head = self.poll_sends(head, queues, budget, handler);
+            } else if head.is_written() && !head.is_bare_message() {
                 head = if DATAGRAMS.admits(head) {
                     self.poll_messages(DATAGRAMS, head, queues, budget, handler)
                 } else if SHARED_MESSAGES.admits(head) {
@@ -144,11 +144,11 @@ impl Cq {
                 } else {
                     return Pause::SlowPath;
                 };
-                continue;
             }
-            head = self.poll_sends(head, queues, budget, handler);
+            if !head.is_written() {
+                return Pause::Done;
+            }
         }
-        Pause::Done
     }
 
     #[inline(always)]

@@ -29,8 +29,6 @@ impl<Entry, B> Slot<Entry, B> {
     /// Takes the buffer out, once the card is done with it.
     #[inline(always)]
     pub fn take(&mut self) -> Option<B> {
-        // Looking first spares a store where there is none.
-        self.buffer.as_ref()?;
         self.buffer.take()
     }
 }

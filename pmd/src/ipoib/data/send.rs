@@ -120,6 +120,7 @@ impl DataPath {
             }
             None => sender.post_checked(batch, count, || Request::new(Operation::Send)),
         }
+        sender.count_bytes((bytes + count * (HARD_HEADER_LEN - PSEUDO_HEADER_LEN)) as u64);
         count_sent(&sender, bytes);
         // At the end of a batch for one QP, dropping the sender rings.
         if !batch.is_empty() || !self.unrung.is_empty() {

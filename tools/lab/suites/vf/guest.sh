@@ -4,6 +4,8 @@
 
 # shellcheck source=../linux/hosts.sh
 source "$LIB/../suites/linux/hosts.sh"
+# shellcheck source=ours.sh
+source "$LIB/../suites/vf/ours.sh"
 
 readonly NEAR=192.0.2.1
 readonly GIVEN_MAC=02:00:00:00:01:01
@@ -23,6 +25,7 @@ checks() {
   check "bnxt_en: takes the MAC address that it is given, and is refused another" vf_takes_mac
   check "bnxt_en: an administered VLAN keeps virtual functions to themselves" vlan_confines
   check "bnxt_en, bnxt_re: leave the virtual functions, with nothing in dmesg" vfs_unbind
+  our_checks
   check "bnxt_en: a virtual function hears that the physical one's driver has gone" pf_leaves
 }
 
