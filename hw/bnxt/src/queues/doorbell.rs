@@ -73,7 +73,7 @@ impl DoorbellWriter {
     pub fn ring(&mut self, doorbell: Doorbell) {
         self.countdown -= 1;
         if self.countdown == 0 {
-            self.pace();
+            return self.pace_and_ring(doorbell);
         }
         self.register.ring(doorbell.0);
     }
@@ -86,7 +86,7 @@ impl DoorbellWriter {
     /// Congestion makes every doorbell look first; calm doubles the interval back.
     #[cold]
     #[inline(never)]
-    fn pace(&mut self) {
+    fn pace_and_ring(&mut self, doorbell: Doorbell) {
         if self.pacing.as_ref().is_some_and(Pacing::wait) {
             self.waits += 1;
             self.interval = 1;
@@ -94,6 +94,7 @@ impl DoorbellWriter {
             self.interval = (self.interval * 2).min(CALM_INTERVAL);
         }
         self.countdown = self.interval;
+        self.register.ring(doorbell.0);
     }
 }
 

@@ -9,6 +9,8 @@ use super::ring::{Ring, RingMemory};
 
 /// The bytes in a PSN.
 const PSN_LEN: usize = 3;
+/// The size of the smallest table, which a queue that needs none has.
+pub(super) const UNIT: usize = size_of::<MsnSearch>();
 
 /// What an RC send queue's table is like.
 #[derive(Clone, Copy, Debug)]
@@ -33,49 +35,44 @@ impl TableLayout {
     }
 }
 
-/// A send queue's PSNs. An RC queue has one of the two rings: as two options rather than an enum,
-/// they take no more tests than needed.
+/// A send queue's PSNs.
 #[derive(Debug)]
 pub(super) struct SearchTable {
-    by_index: Option<Ring<{ size_of::<PsnSearch>() }>>,
-    by_message: Option<Ring<{ size_of::<MsnSearch>() }>>,
-    /// Turns a WQE's offset into that of its entry in `by_index`.
+    /// In units that hold all that a post writes of either kind of entry.
+    entries: Ring<UNIT>,
+    /// Whether it has an entry for each doorbell index, rather than for each message.
+    is_by_index: bool,
+    /// Turns a WQE's offset into that of its entry, if `is_by_index`.
     index_shift: u32,
-    /// The next PSN. It has no higher bits if there is `by_index`.
+    /// The next PSN. It has no higher bits if `is_by_index`.
     psn: u32,
     mtu: u32,
     mtu_shift: u32,
 }
 
 impl SearchTable {
-    /// The table at `offset` in `memory`, or none for a queue without a `layout`.
+    /// The table at `offset` in `memory`. A queue without a `layout` has one [`UNIT`] there.
     pub(super) fn new(memory: &RingMemory, offset: usize, layout: Option<TableLayout>) -> Self {
-        let mut table = Self {
-            by_index: None,
-            by_message: None,
-            index_shift: 0,
+        let mut index_shift = 0;
+        let by_index = layout.filter(|layout| !layout.msn);
+        if let Some(layout) = by_index {
+            // An entry's slot never changes, so it is written once.
+            let mut ring = memory.ring::<{ size_of::<PsnSearch>() }>(offset, layout.len());
+            for index in 0..layout.size {
+                let entry = PsnSearch::new(0, 0, 0, (index * layout.unit_slots) as u16);
+                ring.unit(index * size_of::<PsnSearch>())
+                    .write::<0, _>(entry);
+            }
+            index_shift = (layout.unit_slots * SLOT_SIZE / size_of::<PsnSearch>()).ilog2();
+        }
+        Self {
+            entries: memory.ring(offset, layout.map_or(UNIT, TableLayout::len)),
+            is_by_index: by_index.is_some(),
+            index_shift,
             psn: 0,
             mtu: u32::MAX,
             mtu_shift: 0,
-        };
-        match layout {
-            None => {}
-            Some(layout) if layout.msn => {
-                table.by_message = Some(memory.ring(offset, layout.len()));
-            }
-            Some(layout) => {
-                // An entry's slot never changes, so it is written once.
-                let ring = table.by_index.insert(memory.ring(offset, layout.len()));
-                for index in 0..layout.size {
-                    let entry = PsnSearch::new(0, 0, 0, (index * layout.unit_slots) as u16);
-                    ring.unit(index * size_of::<PsnSearch>())
-                        .write::<0, _>(entry);
-                }
-                table.index_shift =
-                    (layout.unit_slots * SLOT_SIZE / size_of::<PsnSearch>()).ilog2();
-            }
         }
-        table
     }
 
     /// Sets the first PSN, and the path MTU in bytes: a power of two.
@@ -95,15 +92,15 @@ impl SearchTable {
             std::hint::cold_path();
             next = next.wrapping_add((len - 1) >> self.mtu_shift);
         }
-        if let Some(table) = &mut self.by_index {
+        if self.is_by_index {
             next &= PSN_MASK;
             let opcode = u32::from(kind) << PSN_MASK.count_ones();
-            let entry = table.unit(start >> self.index_shift);
+            let entry = self.entries.unit(start >> self.index_shift);
             entry.write::<{ offset_of!(PsnSearch, opcode_start_psn) }, _>((first | opcode).to_le());
             entry.write::<{ offset_of!(PsnSearch, flags_next_psn) }, _>(next.to_le());
-        } else if let Some(table) = &mut self.by_message {
+        } else {
             // Each PSN is stored with a byte too many, which the next field overwrites.
-            let entry = table.unit(number as usize * size_of::<MsnSearch>());
+            let entry = self.entries.unit(number as usize * size_of::<MsnSearch>());
             entry.write::<0, _>(first.to_le());
             entry.write::<PSN_LEN, _>(next.to_le());
             entry.write::<{ 2 * PSN_LEN }, _>(((start / SLOT_SIZE) as u16).to_le());

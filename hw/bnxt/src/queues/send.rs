@@ -8,7 +8,7 @@ use bnxt_hsi::wqe::{
 
 use super::doorbell::QueueDoorbell;
 use super::ring::{Ring, RingMemory};
-use super::search::{SearchTable, TableLayout};
+use super::search::{self, SearchTable, TableLayout};
 use super::{
     DoorbellWriter, Format, Opcode, Operation, Request, RingAddress, RingError, Sge, Snapshot,
     WqeCopy, WqeMode, check_size,
@@ -106,7 +106,8 @@ impl SendRing {
         };
         let layout = shape.reliable.then_some(layout);
         let table_len = layout.map_or(0, TableLayout::len);
-        let memory = RingMemory::new(dma, len + table_len, "a send queue")?;
+        let (listed, total) = (len + table_len, len + table_len.max(search::UNIT));
+        let memory = RingMemory::with_spare(dma, listed, total, "a send queue")?;
         Ok(Self {
             slots: memory.ring(0, len),
             table: SearchTable::new(&memory, len, layout),

@@ -19,6 +19,8 @@ checks() {
   check "ibv_ud_pingpong: a virtual function and the second card" vf_pingpong ud far -s 1024
   check "ibv_rc_pingpong: both virtual functions, with events" vf_pingpong rc vf1 -s 16384 -e
   check "ibv_ud_pingpong: both virtual functions" vf_pingpong ud vf1 -s 1024
+  check "ibv_srq_pingpong: a virtual function and the second card" vf_pingpong srq far -s 4096 -q 2
+  check "sysfs: bnxt_re reads a virtual function's counters" vf_counts
   check "ibv_rc_pingpong: the physical function and the second card" pingpong rc GID_V4 20
   check "dmesg: no warning, error or timeout from either module" kernel_log_is_clean
   check "bnxt_en: a virtual function follows the port's link" vf_follows_link
@@ -53,18 +55,26 @@ vf_link_is() { [[ $(ip -n "vf$1" link show "vf$1") == *$2* ]]; }
 # vf_gid NUMBER
 vf_gid() { gid_index $(($1 + 1)) ":ffff:c000:020$(printf %x $((10 + $1)))"; }
 
-# bind_vf NUMBER
+# bind_vf NUMBER: RoCE starts once the interface is up, as in the suite linux.
 bind_vf() {
+  local device
+  echo 0 >/sys/bus/auxiliary/drivers_autoprobe
   linux_driver bind $(($1 + 1))
   [[ -e /run/netns/vf$1 ]] || ip netns add "vf$1"
   ip link set "$(interface_of "${CARDS[$1 + 1]}")" netns "vf$1" name "vf$1"
   ip -n "vf$1" address add "192.0.2.1$1/24" dev "vf$1"
   ip -n "vf$1" link set "vf$1" up
   wait_until 20 vf_link_is "$1" LOWER_UP
+  for device in "/sys/bus/pci/devices/${CARDS[$1 + 1]}"/bnxt_en.rdma.*; do
+    echo "${device##*/}" >/sys/bus/auxiliary/drivers_probe
+  done
   wait_until 20 vf_gid "$1"
 }
 
+# The first stay is the plain one with whose order ours is compared.
 vfs_bind() {
+  bind_vf 0
+  linux_driver unbind 1
   bind_vf 0
   bind_vf 1
 }
@@ -94,6 +104,8 @@ vf_pingpong() {
   finish server
   [[ $(<"$OUT/server.log") != *'invalid data'* ]]
 }
+
+vf_counts() { (($(<"/sys/class/infiniband/$(rdma_device 1)/ports/1/hw_counters/tx_pkts") > 0)); }
 
 vf_follows_link() {
   inject link-down 0
