@@ -81,8 +81,8 @@ impl Core {
     ///
     /// If `handle` panics, the next call goes on with the completion after the one that it had.
     ///
-    /// For the least cost, mark the closure `#[inline(always)]` and have it move the packets out of
-    /// `Done` and `Received`. The fields that it ignores are then never computed.
+    /// For the least cost, have the closure move the packets out of `Done` and `Received`, and mark
+    /// a long one `#[inline(always)]`. The fields that it ignores are then never computed.
     #[inline(always)]
     pub fn poll_with(&mut self, handle: impl FnMut(Completion)) -> Result<usize> {
         let mut work = self.poll_link();
