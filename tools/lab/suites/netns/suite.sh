@@ -33,13 +33,10 @@ use_host_packages iproute2 iputils-ping jq socat tshark
 exclusively stage_unpacked promtool promtool prometheus
 use_tools pmd pmd-ctl
 host_checks checks.sh
-# These do not depend on the chip.
-if [[ $CHIP == "${CHIPS[0]}" ]]; then
-  use_routing_daemons
-  host_checks interface.sh interface
-  host_checks upkeep.sh upkeep
-  # shellcheck source=tools/lab/suites/netns/first-release.sh
-  source "$LAB/suites/netns/first-release.sh"
-  exclusively stage_first_release
-  host_checks link.sh link
-fi
+use_routing_daemons
+host_checks interface.sh interface
+host_checks upkeep.sh upkeep
+# shellcheck source=tools/lab/suites/netns/first-release.sh
+source "$LAB/suites/netns/first-release.sh"
+exclusively stage_first_release
+host_checks link.sh link
