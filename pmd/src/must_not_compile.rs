@@ -173,3 +173,29 @@
 //!     let _region = core.register_raw(table.as_mut_ptr(), 1, pmd::verbs::Access::WRITE);
 //! }
 //! ```
+//!
+//! Using a core that is ready to sleep, or that has a batch open:
+//!
+//! ```compile_fail,E0499
+//! fn poll_asleep(core: &mut pmd::Core) {
+//!     let waiting = core.prepare_wait();
+//!     let _ = core.poll();
+//!     drop(waiting);
+//! }
+//! ```
+//!
+//! ```compile_fail,E0499
+//! fn poll_within(core: &mut pmd::Core, qp: pmd::verbs::QueuePair) {
+//!     let sends = core.sends(qp);
+//!     let _ = core.poll();
+//!     drop(sends);
+//! }
+//! ```
+//!
+//! Taking the application's pool to another thread:
+//!
+//! ```compile_fail,E0277
+//! fn send(pool: pmd::verbs::OwnedPool<Vec<u8>>) {
+//!     std::thread::spawn(move || drop(pool));
+//! }
+//! ```

@@ -37,7 +37,7 @@ pub use foreign::{ForeignBuf, Unpinned};
 pub use host_pages::HostPages;
 pub use mapping::{Iommu, Mapping, NoDevice};
 pub use pinned::{DeviceAccess, Pinned};
-pub use pool::{Packet, Pool, PoolMemory};
+pub use pool::{Packet, Pool, PoolMemory, deferring_release};
 pub use space::{Backing, DmaSpace, SpaceId};
 pub use supply::HugepageSupply;
 pub use thread_bound::ThreadBound;

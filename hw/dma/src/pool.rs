@@ -5,6 +5,7 @@
 //! memory, out of the device's reach.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::{fmt, slice};
@@ -77,8 +78,40 @@ unsafe fn take_home(home: NonNull<Home>) -> Option<Unpinned> {
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn free_home(home: NonNull<Home>) {
+    if let Some(mut homes) = DEFERRED.take() {
+        homes.push(home);
+        return DEFERRED.set(Some(homes));
+    }
     // SAFETY: the caller's promise.
     drop(unsafe { take_home(home) });
+}
+
+type Homes = ManuallyDrop<Vec<NonNull<Home>>>;
+
+thread_local! {
+    /// The homes that wait for [`deferring_release`] to end. With no destructor of its own, it can
+    /// be used while the thread's other variables are dropped.
+    static DEFERRED: Cell<Option<Homes>> = const { Cell::new(None) };
+}
+
+/// Runs `call`, and only then releases the memory of pools whose last packet it has dropped.
+///
+/// That runs the application's code and may take seconds, so it must not happen under a lock.
+pub fn deferring_release<T>(call: impl FnOnce() -> T) -> T {
+    struct Scope(Option<Homes>);
+
+    impl Drop for Scope {
+        fn drop(&mut self) {
+            let homes = DEFERRED.replace(self.0.take());
+            for home in homes.into_iter().flat_map(ManuallyDrop::into_inner) {
+                // SAFETY: `free_home` was promised this, and has left the home untouched.
+                unsafe { free_home(home) }
+            }
+        }
+    }
+
+    let _scope = Scope(DEFERRED.replace(Some(Homes::default())));
+    call()
 }
 
 /// The memory of a pool, on its way to the thread that will use it.

@@ -4,7 +4,7 @@
 //! Everything here is an atomic access, or machine code that the compiler must treat as several.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicU64, fence};
 
 const WORD: usize = size_of::<u64>();
 /// Up to this many bytes, inline words are faster than a call.
@@ -80,7 +80,9 @@ pub(crate) unsafe fn write_tail_last(shared: *mut u8, bytes: &[u8]) {
         }
         let odd_start = shared.add(bytes.len() - odd.len());
         for (index, byte) in odd.iter().enumerate() {
-            AtomicU8::from_ptr(odd_start.add(index)).store(*byte, Release);
+            // Not an `AtomicU8`, which must not race with the load of a whole word.
+            fence(Release);
+            bulk::copy(odd_start.add(index), byte, 1);
         }
     }
 }
@@ -123,7 +125,9 @@ mod bulk {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod bulk {
-    use super::{AtomicU8, AtomicU64, Relaxed, WORD};
+    use std::sync::atomic::AtomicU8;
+
+    use super::{AtomicU64, Relaxed, WORD};
 
     /// # Safety
     ///

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bnxt_fabric::{PathState, Services};
+use bnxt_fabric::{ControlHandle, PathState, Services};
 
 use super::agent::{Agent, CoreAgent};
 use super::{Endpoint, Host, QpOptions, QueuePair, SharedQueue, Verbs};
@@ -16,7 +16,7 @@ impl Core {
     ) -> Result<T> {
         let index = self.index();
         self.control.check_usable()?;
-        self.control.with_client(|agents: &mut Agent, services| {
+        with_agents(&self.control, |agents, services| {
             let agent = agents.of_core(index, services, &mut self.verbs)?;
             let outcome = call(agent, services);
             if let Some(verbs) = &mut self.verbs {
@@ -30,7 +30,7 @@ impl Core {
     fn make_room(&mut self, wanted: u32) -> Result<()> {
         let index = self.index();
         self.control.check_usable()?;
-        self.control.with_client(|agents: &mut Agent, services| {
+        with_agents(&self.control, |agents, services| {
             let agent = agents.of_core(index, services, &mut self.verbs)?;
             let verbs = self.verbs.as_mut().expect("a core with an agent has verbs");
             agent.make_room(services, &mut verbs.poller, wanted)
@@ -78,7 +78,8 @@ impl Core {
     /// them all. It takes no more, and receives meanwhile. [`Closed`](super::Completion::Closed)
     /// follows, with an error if one of them failed.
     ///
-    /// A peer that posts no receive can hold it open; [`close_qp`](Self::close_qp) ends the wait.
+    /// A peer that posts no receive can hold it open, and so can a batch that was forgotten instead
+    /// of submitted; [`close_qp`](Self::close_qp) ends the wait.
     #[doc(alias = "drain", alias = "shutdown", alias = "linger")]
     pub fn finish_qp(&mut self, qp: QueuePair) -> Result<()> {
         self.control.check_usable()?;
@@ -123,9 +124,17 @@ impl Core {
         let (index, mut verbs): (_, Option<Verbs>) = (self.index(), self.verbs.take());
         if verbs.is_some() {
             // A device that has closed stopped them first, so dropping the poller is enough.
-            let _ = self.control.with_client(|agents: &mut Agent, services| {
+            let _ = with_agents(&self.control, |agents, services| {
                 agents.close_core(index, services, || drop(verbs.take()));
             });
         }
     }
+}
+
+/// The poller may drop packets in `call`, while the control thread is held off.
+fn with_agents<T>(
+    control: &ControlHandle,
+    call: impl FnOnce(&mut Agent, &mut Services) -> T,
+) -> bnxt_fabric::Result<T> {
+    bnxt_dma::deferring_release(|| control.with_client(call))
 }

@@ -80,7 +80,7 @@ fn the_master_resets_a_chip_whose_firmware_died_in_silence() {
 
 #[test]
 fn the_other_port_need_not_wait_for_the_master_to_be_closed() {
-    on_both_chips(|bench| {
+    on_both_chips_with("recovery=driver", |bench| {
         let (mut device, _) = fail(bench, Fault::Crash);
         bench.until(|| {
             assert_eq!(device.poll_event(), None);
@@ -92,7 +92,7 @@ fn the_other_port_need_not_wait_for_the_master_to_be_closed() {
 
 #[test]
 fn the_master_leaves_a_firmware_alone_that_resets_itself_or_beats_again() {
-    on_both_chips(|bench| {
+    on_both_chips_with("recovery=driver", |bench| {
         for fault in [Fault::FatalError, Fault::FirmwareReset] {
             let (device, _) = fail(bench, fault);
             let log = reopen(bench, device);
@@ -107,7 +107,7 @@ fn the_master_leaves_a_firmware_alone_that_resets_itself_or_beats_again() {
 
 #[test]
 fn all_ones_during_a_reset_are_not_taken_for_a_removal() {
-    on_both_chips(|bench| {
+    on_both_chips_with("recovery=driver", |bench| {
         // A command meets them before the announcement has been read.
         let mut device = bench.open(0);
         bench.cards[0].inject(Fault::FatalError);

@@ -236,3 +236,49 @@ fn a_raw_range_on_the_stack_is_written_by_a_peer() {
         assert_eq!(bytes, [6; 16]);
     });
 }
+
+#[test]
+fn a_forgotten_batch_of_receives_or_wait_leaves_the_core_usable() {
+    on_both_chips(|pair| {
+        let [a, b] = pair.connect(open());
+        for id in [1, 2] {
+            let mut receives = pair.core(B).receives(b).unwrap();
+            receives.try_fill(id, 1, 64).unwrap();
+            if id == 1 {
+                std::mem::forget(receives);
+            }
+        }
+        std::mem::forget(pair.core(B).prepare_wait());
+        for id in [1, 2] {
+            pair.post(A, a, Request::send(), &[id as u8; 64]);
+            assert_eq!(pair.message(B), (id, vec![id as u8; 64]));
+        }
+    });
+}
+
+#[test]
+fn a_pools_memory_may_use_the_device_when_the_cores_end_drops_it() {
+    struct Arena {
+        bytes: Watched,
+        _index: pmd::verbs::Region,
+    }
+
+    impl AsMut<[u8]> for Arena {
+        fn as_mut(&mut self) -> &mut [u8] {
+            self.bytes.as_mut()
+        }
+    }
+
+    let mut net = bnxt_rig::Net::new(bnxt_rig::CHIPS[0]);
+    let builder = net.builder(0);
+    let core = net.start(0, builder).core();
+    let (bytes, token) = Watched::new(64);
+    let _index = core.register(64, Access::NONE).unwrap();
+    let pool = core.register_pool(Arena { bytes, _index }, 64).unwrap();
+    let qp = core.create_qp(QpOptions::reliable()).unwrap();
+    (core.receives(qp).unwrap().post(0, pool.alloc(0).unwrap())).unwrap();
+    drop(pool);
+    assert!(is_alive(&token));
+    net.stop(0);
+    assert!(!is_alive(&token));
+}

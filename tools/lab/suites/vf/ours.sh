@@ -32,10 +32,11 @@ start_pf_pings() {
 has_answer() { grep -q "icmp_seq=$1 .*time=" "$OUT/pf-ping.log"; }
 
 pf_lost_nothing() {
-  local last number
+  local last lost
   last=$(grep -o 'icmp_seq=[0-9]*' "$OUT/pf-ping.log" | cut -d= -f2 | sort -n | tail -n 1)
   wait_until 60 has_answer $((last + 1))
-  for ((number = 1; number <= last; number++)); do has_answer "$number" || fail "ping $number was lost"; done
+  lost=$(seq "$last" | grep -vxFf <(sed -n 's/.*icmp_seq=\([0-9]*\) .*time=.*/\1/p' "$OUT/pf-ping.log")) || true
+  [[ -z $lost ]] || fail "these pings were lost: $lost"
   stop pf-ping INT
 }
 
@@ -50,9 +51,9 @@ vfs_carry_verified_traffic() {
   pf_lost_nothing
 }
 
-# start_on_vf NUMBER
+# start_on_vf NUMBER: two that polled would leave the guest no CPU.
 start_on_vf() {
-  start "vf$1" pmd -d "${CARDS[$1 + 1]}" --cores "$1" --control "$SCRATCH/vf$1.sock" --mode cm \
+  start "vf$1" pmd -d "${CARDS[$1 + 1]}" --cores "$1" --control "$SCRATCH/vf$1.sock" --mode cm --idle sleep \
     --ip "192.0.2.1$1/24" --ipoib "198.51.100.1$1/24" --peer "192.0.2.1$((1 - $1))"
   await_up "vf$1"
 }

@@ -151,9 +151,10 @@ impl Engine {
         query: QueryRoceStatsExt,
     ) -> Outcome {
         check_extended_stats(host)?;
+        // Linux 6.12 does not mark a virtual function's query of its own counters as one.
         require!(
-            (query.function_id.get() & QueryRoceStatsExt::VF_VALID != 0) == host.role.is_virtual(),
-            "{:#x} names another kind of function",
+            query.function_id.get() & QueryRoceStatsExt::VF_VALID == 0 || host.role.is_virtual(),
+            "{:#x} names a virtual function",
             query.function_id
         );
         answer(host, query, self.shared.statistics.extended_stats())
