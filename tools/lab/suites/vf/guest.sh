@@ -144,5 +144,7 @@ vfs_unbind() {
 pf_leaves() {
   bind_vf 0
   linux_driver unbind 0
+  # The orphan's driver would wait a minute for each ring that it frees.
+  touch /run/skip-shutdown
   wait_until 20 has_logged 'Receive PF driver unload event'
 }
