@@ -113,6 +113,10 @@ impl<S: Sink> Handler<Packet> for SinkHandler<'_, S> {
         self.probe.dropped(DropReason::BadCompletion, 1);
     }
 
+    fn withheld(&mut self) {
+        self.probe.dropped(DropReason::ReceiveFailed, 1);
+    }
+
     fn traced(&mut self, is_send: bool, cq: CqId, consumed: u64) {
         let direction = if is_send {
             Direction::Send

@@ -50,3 +50,11 @@ fn a_seed_repeats_its_run() {
     let seed = seeds().start + 1;
     assert_eq!(World::new(seed).run(), World::new(seed).run());
 }
+
+/// These seeds put messages behind a bad CQE on a shared queue.
+#[test]
+fn messages_that_are_withheld_are_counted() {
+    for seed in [251, 413] {
+        World::new(seed).run();
+    }
+}

@@ -63,6 +63,9 @@ pub trait Handler<B> {
     /// A CQE fitted no request.
     fn refused(&mut self) {}
 
+    /// A message arrived behind such a CQE, and its receive is reported as flushed.
+    fn withheld(&mut self) {}
+
     /// [`Cq::poll_one`] met a success, of a send or else of a receive, after `consumed` CQEs.
     fn traced(&mut self, _is_send: bool, _cq: CqId, _consumed: u64) {}
 }

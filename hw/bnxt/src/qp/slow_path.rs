@@ -48,7 +48,9 @@ impl Cq {
                 handle,
                 self.check_sends(queues, handle, consumer, status, handler),
             ),
-            Completion::Received(receive) => (receive.handle, check_receive(queues, receive)),
+            Completion::Received(receive) => {
+                (receive.handle, check_receive(queues, receive, handler))
+            }
             Completion::Terminal { handle, consumer } => (
                 handle,
                 Ok(self.check_terminal(queues, handle, cqe, consumer, handler)),
@@ -214,10 +216,14 @@ fn is_oversize_datagram(receive: &RecvCompletion) -> bool {
 fn check_receive<B>(
     queues: &mut impl Queues<B>,
     mut receive: RecvCompletion,
+    handler: &mut impl Handler<B>,
 ) -> Result<Verdict<B>, Refusal> {
     // An SRQ's tags show no gap, so no message is delivered after a CQE that may have been one.
     let qp = queues.qp(receive.handle);
     if qp.is_some_and(|qp| qp.rq.is_none() && qp.evidence.refusal.is_some()) {
+        if WcStatus::of_receive(receive.status) == WcStatus::Success {
+            handler.withheld();
+        }
         receive.status = receive_status::FLUSHED;
     }
     let status = WcStatus::of_receive(receive.status);
