@@ -4,8 +4,9 @@ use std::any::Any;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{DeviceAccess, DmaSpace, Error, Pinned, racy};
 
@@ -134,17 +135,22 @@ impl ForeignBuf {
         self.start.wrapping_add(offset)
     }
 
-    fn word(&self, offset: usize) -> &AtomicU64 {
-        let word = self.range(offset, size_of::<u64>()).cast::<AtomicU64>();
+    fn word(&self, offset: usize) -> *mut u64 {
+        let word = self.range(offset, size_of::<u64>()).cast::<u64>();
         assert!(word.is_aligned(), "misaligned word");
-        // SAFETY: in range and aligned, and an atomic may change under its reference.
-        unsafe { &*word }
+        word
     }
 
     /// Copies bytes out.
     pub fn copy_out(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: `range` checked the source.
-        unsafe { racy::read(self.range(offset, into.len()), into) }
+        let from = self.range(offset, into.len());
+        if self.is_writable() {
+            // SAFETY: `range` checked the source.
+            unsafe { racy::read(from, into) }
+        } else {
+            // SAFETY: it is part of the slice that `shared` borrowed, which nothing writes.
+            into.copy_from_slice(unsafe { slice::from_raw_parts(from, into.len()) });
+        }
     }
 
     /// Copies bytes in.
@@ -156,16 +162,21 @@ impl ForeignBuf {
 
     /// As [`Mapping::load_u64`](crate::Mapping::load_u64).
     pub fn load_u64(&self, offset: usize) -> u64 {
-        // Only a relaxed load is allowed on read-only pages.
-        let value = self.word(offset).load(Ordering::Relaxed);
-        fence(Ordering::Acquire);
-        u64::from_le(value)
+        let word = self.word(offset);
+        u64::from_le(if self.is_writable() {
+            // SAFETY: in range and aligned, and an atomic may change under its reference.
+            unsafe { AtomicU64::from_ptr(word) }.load(Ordering::Acquire)
+        } else {
+            // SAFETY: in range and aligned, and nothing writes shared memory.
+            unsafe { word.read() }
+        })
     }
 
     /// As [`Mapping::store_u64`](crate::Mapping::store_u64).
     pub fn store_u64(&self, offset: usize, value: u64) {
         assert!(self.is_writable(), "the memory is shared");
-        self.word(offset).store(value.to_le(), Ordering::Release);
+        // SAFETY: in range, aligned and writable.
+        unsafe { AtomicU64::from_ptr(self.word(offset)) }.store(value.to_le(), Ordering::Release);
     }
 }
 

@@ -31,8 +31,9 @@ pub unsafe trait Iommu: Send + Sync {
     /// Makes `pages` readable at `iova`, and writable if they say so.
     fn pin(&self, iova: u64, pages: HostPages) -> io::Result<()>;
 
-    /// Undoes one [`map`](Self::map) or [`pin`](Self::pin), unless that has been done.
-    fn unmap(&self, iova: u64, len: usize);
+    /// Undoes one [`map`](Self::map) or [`pin`](Self::pin), unless that has been done. After a
+    /// failure the device may still reach the pages.
+    fn unmap(&self, iova: u64, len: usize) -> io::Result<()>;
 }
 
 /// An IOMMU with nothing behind it, for memory that no device will use.
@@ -59,7 +60,9 @@ unsafe impl Iommu for NoDevice {
         pages.check()
     }
 
-    fn unmap(&self, _iova: u64, _len: usize) {}
+    fn unmap(&self, _iova: u64, _len: usize) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// An owned, writable memory mapping.

@@ -1,5 +1,7 @@
 //! Memory of the application's, mapped for a device.
 
+use std::io::{self, Write};
+use std::process;
 use std::sync::{Arc, Weak};
 
 use crate::space::Shared;
@@ -18,6 +20,9 @@ pub enum DeviceAccess {
 ///
 /// Dropping it cuts the device off and unpins the pages, but keeps the IOVAs out of use, because
 /// the device may still aim at them. Call [`release`](Self::release) once it no longer does.
+///
+/// If the device may still aim at them and the IOMMU will not cut it off, dropping it aborts the
+/// process: nothing else keeps the device out of memory that is about to be used again.
 #[derive(Debug)]
 pub struct Pinned {
     space: Weak<Shared>,
@@ -111,10 +116,21 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // A space outlives its device's DMA, and unmaps everything when it goes.
-        if let Some(space) = self.space.upgrade() {
-            let offset = self.iova as usize % PAGE_SIZE;
-            let len = (offset + self.len).next_multiple_of(PAGE_SIZE);
-            space.unpin(self.iova - offset as u64, len, self.is_released);
+        let Some(space) = self.space.upgrade() else {
+            return;
+        };
+        let offset = self.iova as usize % PAGE_SIZE;
+        let len = (offset + self.len).next_multiple_of(PAGE_SIZE);
+        if let Err(reason) = space.unpin(self.iova - offset as u64, len, self.is_released)
+            && !self.is_released
+        {
+            let _ = writeln!(
+                io::stderr(),
+                "taking {len} bytes of registered memory from the card: firmware has not let go of \
+                 them, and the IOMMU will not unmap them: {reason}. The process ends, so that the \
+                 card cannot corrupt it. Allow it the ioctl VFIO_IOMMU_UNMAP_DMA"
+            );
+            process::abort();
         }
     }
 }

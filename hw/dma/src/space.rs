@@ -1,9 +1,9 @@
 //! One device's address space: large regions, mapped whole and cut into buffers, and pinned ranges.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
 use crate::extents::Extents;
 use crate::iovas::Iovas;
@@ -198,7 +198,8 @@ impl Shared {
         let is_the_spare = regions[home].memory.len() == SMALL_HUGEPAGE && unused.count() == 1;
         if regions[home].extents.is_unused() && !is_the_spare {
             let region = regions.remove(home);
-            self.unpin(region.iova, region.memory.len(), true);
+            // If the mapping stays, so does its pin, and the pages are not used again.
+            let _ = self.unpin(region.iova, region.memory.len(), true);
         }
     }
 
@@ -217,11 +218,13 @@ impl Shared {
         Ok(iova)
     }
 
-    pub(crate) fn unpin(&self, iova: u64, len: usize, frees_iovas: bool) {
-        self.iommu.unmap(iova, len);
+    /// IOVAs that stay mapped also stay taken.
+    pub(crate) fn unpin(&self, iova: u64, len: usize, frees_iovas: bool) -> io::Result<()> {
+        self.iommu.unmap(iova, len)?;
         if frees_iovas {
             self.iovas().give_back(iova);
         }
+        Ok(())
     }
 
     fn grow(
@@ -288,7 +291,8 @@ impl Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         for (iova, len) in self.iovas().taken() {
-            self.iommu.unmap(iova, len);
+            // The device's DMA has ended, and closing it unmaps whatever is left.
+            let _ = self.iommu.unmap(iova, len);
         }
     }
 }

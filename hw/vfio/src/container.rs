@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bnxt_dma::{HostPages, Iommu, Mapping};
 
@@ -20,13 +20,15 @@ const UNPINNABLE: &str = "the kernel pins neither a file's pages beyond its end,
 
 pub(crate) struct Container {
     file: File,
+    /// Open for as long as the function is.
+    group: Weak<File>,
     ranges: Vec<RangeInclusive<u64>>,
     host: Host,
 }
 
 impl Container {
     /// A new container that holds `group`, until that file and its devices are closed.
-    pub fn new(host: &Host, function: &Function, group: &File) -> Result<Self, Problem> {
+    pub fn new(host: &Host, function: &Function, group: &Arc<File>) -> Result<Self, Problem> {
         let address = function.address;
         let file = host.open_container()?;
         if !ioctl::has_type1_iommu(&file).unwrap_or(false) {
@@ -49,8 +51,12 @@ impl Container {
         let ranges = ioctl::iova_ranges(&file)
             .map_err(|reason| Problem::refused("reading the IOMMU's address ranges", reason))?
             .unwrap_or_else(|| vec![SAFE_RANGE]);
-        let host = host.clone();
-        Ok(Self { file, ranges, host })
+        Ok(Self {
+            file,
+            group: Arc::downgrade(group),
+            ranges,
+            host: host.clone(),
+        })
     }
 }
 
@@ -78,11 +84,17 @@ unsafe impl Iommu for Container {
         })
     }
 
-    fn unmap(&self, iova: u64, len: usize) {
-        // Expected once the function is closed, which unmaps everything. If the mapping does
-        // stay, so does the pin: the pages are not reused.
-        if let Err(reason) = ioctl::unmap_dma(&self.file, iova, len) {
-            tracing::debug!(iova, len, %reason, "not unmapped");
+    fn unmap(&self, iova: u64, len: usize) -> io::Result<()> {
+        match ioctl::unmap_dma(&self.file, iova, len) {
+            // iommufd says this of a range that is not mapped.
+            Err(reason) if reason.kind() == io::ErrorKind::NotFound => Ok(()),
+            // Closing the function has ended its DMA, and emptied the container.
+            Err(_) if self.group.strong_count() == 0 => Ok(()),
+            result => result.inspect_err(|reason| {
+                tracing::warn!(
+                    "unmapping {len} bytes at IOVA {iova:#x}: {reason}; they stay pinned"
+                );
+            }),
         }
     }
 }

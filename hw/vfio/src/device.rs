@@ -35,7 +35,7 @@ pub struct VfioFunction {
     config_offset: u64,
     has_msix: bool,
     space: DmaSpace,
-    _group: File,
+    _group: Arc<File>,
 }
 
 impl VfioFunction {
@@ -43,7 +43,7 @@ impl VfioFunction {
     pub fn open(address: PciAddress) -> Result<Self, Problem> {
         let host = Host::this();
         let function = host.function(address)?;
-        let group = host.open_group(&function)?;
+        let group = Arc::new(host.open_group(&function)?);
         let container = Container::new(&host, &function, &group)?;
 
         let name = address.to_string();

@@ -59,10 +59,11 @@ unsafe impl Iommu for Attachment {
         self.add_mapping(|memory| memory.pin(iova, pages))
     }
 
-    fn unmap(&self, iova: u64, len: usize) {
+    fn unmap(&self, iova: u64, len: usize) -> io::Result<()> {
         let mut model = self.card.model();
         if model.domain.owner == self.owner {
             model.host.memory.unmap(iova, len as u64);
         }
+        Ok(())
     }
 }
