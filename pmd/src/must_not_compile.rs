@@ -199,3 +199,19 @@
 //!     std::thread::spawn(move || drop(pool));
 //! }
 //! ```
+//!
+//! Taking a socket there:
+//!
+//! ```compile_fail,E0277
+//! fn send(socket: pmd::UdpSocket) {
+//!     std::thread::spawn(move || drop(socket));
+//! }
+//! ```
+//!
+//! Sharing a region between threads, whose copies would race:
+//!
+//! ```compile_fail,E0277
+//! fn share(region: &'static pmd::verbs::Region) {
+//!     std::thread::spawn(move || region.size());
+//! }
+//! ```

@@ -11,7 +11,7 @@ use crate::{Core, Error, Result};
 /// A core that is ready to sleep, from [`Core::prepare_wait`]. Its descriptor becomes readable when
 /// it has work. Drop this to use the core again.
 ///
-/// Forgetting it is safe, but the control thread may then take 100 ms to answer the core.
+/// Forgetting it is safe, but the control thread may then be slow to answer the core.
 #[must_use = "the core counts as waiting only while this lives"]
 pub struct Waiting<'core>(&'core mut Core);
 

@@ -19,6 +19,9 @@ impl Poller {
             return false;
         };
         if qp.state() == QpState::Rts {
+            // The last batch may have been forgotten, and so never rung.
+            qp.sq.signal(qp.sq.newest());
+            qp.sq.ring(&mut self.common.doorbell);
             qp.close_send_queue();
             self.finishing.push(handle);
             self.common.mailbox.leave_fast_path();

@@ -160,8 +160,8 @@ impl Receives<'_> {
 
     /// Posts one receive, whose message is scattered over `slices` in their order.
     ///
-    /// There may be as many as [`QpOptions::sges`](super::QpOptions::sges) allows, and 6 on a shared
-    /// queue. A datagram's 40 bytes of header come first, and may have a slice of their own.
+    /// There may be as many as [`QpOptions::sges`](super::QpOptions::sges) allows. A shared queue
+    /// takes at least 6. A datagram's 40 bytes of header come first, and may have a slice of their own.
     #[doc(alias = "sg_list", alias = "scatter")]
     #[inline]
     pub fn post_slices(&mut self, id: u64, slices: &[Slice<'_>]) -> Result<()> {

@@ -78,8 +78,7 @@ impl Core {
     /// them all. It takes no more, and receives meanwhile. [`Closed`](super::Completion::Closed)
     /// follows, with an error if one of them failed.
     ///
-    /// A peer that posts no receive can hold it open, and so can a batch that was forgotten instead
-    /// of submitted; [`close_qp`](Self::close_qp) ends the wait.
+    /// A peer that posts no receive can hold it open; [`close_qp`](Self::close_qp) ends the wait.
     #[doc(alias = "drain", alias = "shutdown", alias = "linger")]
     pub fn finish_qp(&mut self, qp: QueuePair) -> Result<()> {
         self.control.check_usable()?;

@@ -167,6 +167,17 @@ fn fragments_may_come_in_any_order_and_a_missing_one_is_counted() {
 }
 
 #[test]
+fn a_forgotten_socket_keeps_its_port_and_harms_nothing_else() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let sender = net[0].core().bind_udp(0).unwrap();
+    std::mem::forget(net[1].core().bind_udp(PORT).unwrap());
+    send(&mut net, &sender, v4(1), 8).unwrap();
+    assert!(take_all(net[1].core()).is_empty());
+    assert!(net[1].core().bind_udp(PORT).is_err());
+    net.stop(1);
+}
+
+#[test]
 fn what_nobody_reads_starves_no_socket_and_is_counted() {
     const EACH: u64 = 600;
     for (mode, len) in [(Mode::Datagram, 100), (Mode::Connected, 1000)] {

@@ -167,6 +167,22 @@ fn finishing_delivers_every_posted_send_and_then_closes_both_ends() {
 }
 
 #[test]
+fn finishing_delivers_a_batch_that_was_forgotten() {
+    on_both_chips(|pair| {
+        let [a, b] = pair.connect(QpOptions::reliable());
+        pair.fill(B, b, 1, 8);
+        let mut sends = pair.core(A).sends(a).unwrap();
+        let mut packet = sends.alloc(8).unwrap();
+        packet.extend_from_slice(b"last").unwrap();
+        sends.post(Request::send(), packet).unwrap();
+        std::mem::forget(sends);
+        pair.core(A).finish_qp(a).unwrap();
+        assert_eq!(pair.message(B).1, b"last");
+        assert_eq!(pair.until_closed(A), (vec![], None));
+    });
+}
+
+#[test]
 fn finishing_ends_at_once_without_sends_and_with_the_error_of_one_that_fails() {
     on_both_chips(|pair| {
         let unconnected = pair.new_qp(A);
