@@ -227,7 +227,7 @@ impl Poller {
     pub(crate) fn publish(&mut self) -> Counts {
         let Common { cq, probe, .. } = &mut self.common;
         let counts = std::mem::take(&mut cq.counts);
-        probe.completed(Direction::Send, Class::Success, counts.sends as u64);
+        probe.completed(Direction::Send, Class::Success, counts.sends.into());
         probe.completed(Direction::Receive, Class::Success, counts.receives as u64);
         counts
     }

@@ -11,8 +11,8 @@ impl Poller {
     #[inline(always)]
     pub(crate) fn receiver(&mut self, qp: QueueHandle) -> Option<Receiver<'_>> {
         let qp = self.queues.qps.get(qp.0)?;
-        let (has_failed, is_datagram) = (qp.state().has_failed(), qp.is_datagram());
-        let Some(rq) = qp.rq.as_mut().filter(|_| !has_failed) else {
+        let is_datagram = qp.is_datagram();
+        let Some(rq) = qp.open_receive_queue() else {
             std::hint::cold_path();
             return None;
         };

@@ -91,21 +91,22 @@ impl Sender<'_> {
 
     /// Rings, as dropping it would, but inlined.
     #[inline(always)]
-    pub(crate) fn submit(mut self) {
-        if let Some(last) = self.last.take() {
+    pub(crate) fn submit(self) {
+        if let Some(last) = self.last {
             self.common.count_sent(self.qp, self.count, self.bytes);
             if !self.is_signalled {
                 self.qp.sq.signal(last);
             }
             self.qp.sq.ring(&mut self.common.doorbell);
         }
+        std::mem::forget(self);
     }
 
     /// Ends the batch without ringing. [`resume`](Self::resume) must follow, on a later sender.
     #[inline(always)]
-    pub(crate) fn pause(mut self) {
+    pub(crate) fn pause(self) {
         self.common.count_sent(self.qp, self.count, self.bytes);
-        self.last = None;
+        std::mem::forget(self);
     }
 
     /// Rings for paused batches, of which one had a request and none has been rung since.
@@ -170,9 +171,9 @@ impl Sender<'_> {
         if packet.space() != self.common.space {
             return Err(Refused(packet, Refusal::Foreign));
         }
-        self.common.cq.buffers += 1;
         self.count_bytes(packet.len() as u64);
         let wqe = self.qp.sq.post(request, id, window(&packet), Some(packet));
+        self.common.cq.buffers += 1;
         self.posted(request, wqe);
         Ok(())
     }
@@ -311,13 +312,19 @@ impl Drop for Sender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
-        fn outlined(qp: &mut Qp, common: &mut Common, last: Position, count: u32, bytes: u64) {
-            common.count_sent(qp, count, bytes);
-            qp.sq.signal(last);
-            qp.sq.ring(&mut common.doorbell);
+        fn outlined(
+            qp: &mut Qp,
+            common: &mut Common,
+            last: Option<Position>,
+            count: u32,
+            bytes: u64,
+        ) {
+            if let Some(last) = last {
+                common.count_sent(qp, count, bytes);
+                qp.sq.signal(last);
+                qp.sq.ring(&mut common.doorbell);
+            }
         }
-        if let Some(last) = self.last {
-            outlined(self.qp, self.common, last, self.count, self.bytes);
-        }
+        outlined(self.qp, self.common, self.last, self.count, self.bytes);
     }
 }

@@ -85,16 +85,20 @@ impl Core {
     /// a long one `#[inline(always)]`. The fields that it ignores are then never computed.
     #[inline(always)]
     pub fn poll_with(&mut self, handle: impl FnMut(Completion)) -> Result<usize> {
-        let mut work = self.poll_link();
-        if let Some(verbs) = &mut self.verbs {
-            work += verbs.poll(handle);
-        }
+        let link_work = self.poll_link();
+        let work = match &mut self.verbs {
+            Some(verbs) => verbs.poll(handle),
+            None => {
+                std::hint::cold_path();
+                0
+            }
+        };
         if (work == 0 || self.count_busy_poll())
             && let Some(error) = self.check_device()
         {
             return Err(error);
         }
-        Ok(work)
+        Ok(link_work + work)
     }
 
     /// True once in 256 calls: so often, a busy core does what an idle one always does.

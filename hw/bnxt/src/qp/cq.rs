@@ -74,7 +74,7 @@ pub trait Handler<B> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     /// The requests of send queues that succeeded, signalled or not.
-    pub sends: usize,
+    pub sends: u32,
     /// The receives that succeeded.
     pub receives: usize,
 }

@@ -3,6 +3,7 @@
 //! Each CQE is a private copy, and is checked in full before anything changes. One that fails a
 //! check is left for [`Cq::poll_one`].
 
+use super::receive::Intake;
 use super::{Cq, Handler, Qp, QpTraffic, Queues, SendCompletion};
 use crate::Qpn;
 use crate::queues::{Cqe, Head, RecvCompletion, SendRing, Shape};
@@ -102,13 +103,14 @@ impl Drop for ConsumeOnPanic<'_> {
 struct ResumeLater<'a> {
     ring: &'a mut SendRing,
     next: u32,
-    succeeded: &'a mut usize,
+    succeeded: &'a mut u32,
 }
 
 impl Drop for ResumeLater<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        *self.succeeded -= self.ring.oldest().wrapping_sub(self.next) as usize;
+        let taken_back = self.ring.oldest().wrapping_sub(self.next);
+        *self.succeeded = self.succeeded.wrapping_sub(taken_back);
         self.ring.unretire(self.next);
     }
 }
@@ -146,6 +148,8 @@ impl Cq {
                 };
             }
             if !head.is_written() {
+                // Makes the loop count as hot, so that the compiler inlines more of a handler.
+                std::hint::cold_path();
                 return Pause::Done;
             }
         }
@@ -187,11 +191,10 @@ impl Cq {
         let Some(qp) = queues.qp(kind.decode(first).handle) else {
             return slow_path();
         };
-        let qpn = qp.qpn();
-        if qp.expected != kind.shape() {
-            slow_path()
-        } else if !kind.is_shared
+        let (qpn, intake) = (qp.qpn(), Intake::of(kind.is_datagram));
+        if !kind.is_shared
             && let Some(rq) = &mut qp.rq
+            && rq.intake == intake
         {
             self.run(
                 kind,
@@ -207,6 +210,7 @@ impl Cq {
                 },
             )
         } else if kind.is_shared
+            && qp.intake() == intake
             && let Some(srq) = qp.info.srq
             && let Some(srq) = queues.srq(srq)
         {
@@ -313,7 +317,7 @@ impl Cq {
         let mut number = sq.ring.oldest();
         let end = number.wrapping_add(count);
         sq.retire(count);
-        self.counts.sends += count as usize;
+        self.counts.sends = self.counts.sends.wrapping_add(count);
         while number != end {
             let slot = sq.slots.slot(number);
             if slot.entry.silent > 0 {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::receive::Intake;
 use super::{Evidence, QpInfo, QpReport, RecvQueue, SendQueue};
-use crate::queues::{DoorbellWriter, ReceiveRing, RingError, SendRing, SendShape, Shape};
+use crate::queues::{DoorbellWriter, ReceiveRing, RingError, SendRing, SendShape};
 use crate::{
     CqId, Device, DoorbellPage, Error, PdId, QpKind, QpSpec, QpState, Qpn, Receive, SrqId,
     Transition,
@@ -77,8 +78,6 @@ impl QpTraffic {
 pub struct Qp<B> {
     state: QpState,
     is_datagram: bool,
-    /// The receive CQEs that the fast path takes. It follows from `state`.
-    pub(super) expected: Shape,
     /// What it has carried.
     pub traffic: QpTraffic,
     /// Its send queue.
@@ -155,7 +154,6 @@ impl<B> Qp<B> {
         Self {
             state: QpState::Reset,
             is_datagram: info.kind.is_datagram(),
-            expected: Shape::NONE,
             traffic: QpTraffic::default(),
             sq: SendQueue::new(sq),
             rq: rq.map(RecvQueue::new),
@@ -246,12 +244,26 @@ impl<B> Qp<B> {
 
     pub(super) fn set_state(&mut self, state: QpState) {
         self.state = state;
-        self.expected = match state {
-            QpState::Rtr | QpState::Rts | QpState::Sqd => {
-                Shape::message(self.is_datagram, self.rq.is_none())
-            }
-            _ => Shape::NONE,
-        };
+        let intake = self.intake();
+        if let Some(rq) = &mut self.rq {
+            rq.intake = intake;
+        }
+    }
+
+    /// What its receive queue, or its SRQ, takes for it now.
+    #[inline(always)]
+    pub(super) fn intake(&self) -> Intake {
+        match self.state {
+            QpState::Rtr | QpState::Rts | QpState::Sqd => Intake::of(self.is_datagram),
+            state if state.has_failed() => Intake::Closed,
+            _ => Intake::NotYet,
+        }
+    }
+
+    /// Its own receive queue, unless it has failed.
+    #[inline(always)]
+    pub fn open_receive_queue(&mut self) -> Option<&mut RecvQueue<B>> {
+        self.rq.as_mut().filter(|rq| rq.intake != Intake::Closed)
     }
 
     fn forget_requests(&mut self) {

@@ -33,9 +33,33 @@ impl<B> Slot<RecvEntry, B> {
     }
 }
 
+/// What may arrive in a receive queue. It follows from the QP's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Wide, so that it holds the niche of `Option<RecvQueue>`, and one comparison checks both.
+#[repr(u32)]
+pub(super) enum Intake {
+    Messages,
+    Datagrams,
+    NotYet,
+    /// The QP has failed.
+    Closed,
+}
+
+impl Intake {
+    #[inline(always)]
+    pub fn of(is_datagram: bool) -> Self {
+        if is_datagram {
+            Self::Datagrams
+        } else {
+            Self::Messages
+        }
+    }
+}
+
 /// A receive queue. Before each post the caller checks [`room`](Self::room) and the QP's state.
 #[derive(Debug)]
 pub struct RecvQueue<B> {
+    pub(super) intake: Intake,
     pub(super) ring: ReceiveRing,
     /// As many as the ring has entries, so that a receive's tag is its slot's index, and the slot
     /// after the last receive is always empty.
@@ -50,6 +74,7 @@ impl<B> RecvQueue<B> {
     pub(super) fn new(ring: ReceiveRing) -> Self {
         Self {
             slots: Slots::new(ring.size()),
+            intake: Intake::NotYet,
             ring,
             failure: None,
             failed: 0,

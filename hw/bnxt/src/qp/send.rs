@@ -187,7 +187,7 @@ impl<B> SendQueue<B> {
             wqe,
             opcode: request.opcode(),
             signalled,
-            silent: u16::from(!signalled && buffer.is_none()),
+            silent: 0,
         };
         slot.put(buffer);
     }

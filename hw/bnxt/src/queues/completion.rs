@@ -280,8 +280,6 @@ pub struct Head(u64);
 pub struct Shape(u32);
 
 impl Shape {
-    /// That of no entry.
-    pub const NONE: Self = Self(0);
     const SENT: Self = Self::new(kind::REQUEST | cqe::TOGGLE, cqe::STATUS_OK, 0);
     /// What every kind of entry has.
     const COMMON: Self = Self::new(cqe::KIND_MASK | cqe::TOGGLE, u8::MAX, 0);

@@ -190,10 +190,17 @@ impl SendRing {
     pub fn post(&mut self, request: &Request, data: Sge) -> Position {
         debug_assert!(self.room() > 0);
         let (wqe, number) = self.take(self.plain_step);
-        let [first, second] = request.header(PLAIN_SLOTS as u8, data.len);
+        // Without its flags the first word is often a constant, and so one store.
+        let bare = Request {
+            flags: 0,
+            ..*request
+        };
+        let [first, second] = bare.header(PLAIN_SLOTS as u8, data.len);
         let (start, segment) = (wqe.0, data.entry());
         if let Some(slots) = self.slots.span::<{ PLAIN_SLOTS * SLOT_SIZE }>(start) {
-            slots.write::<0, _>(first);
+            slots.write::<0, _>(first[0]);
+            slots.write::<FLAGS_OFFSET, _>(request.flags);
+            slots.write::<{ size_of::<u64>() }, _>(first[1]);
             slots.write::<SLOT_SIZE, _>(second);
             slots.write::<{ HEADER_SLOTS * SLOT_SIZE }, _>(segment);
         } else {
@@ -202,7 +209,9 @@ impl SendRing {
                 .unit(start + HEADER_SLOTS * SLOT_SIZE)
                 .write::<0, _>(segment);
             self.slots.unit(start + SLOT_SIZE).write::<0, _>(second);
-            self.slots.unit(start).write::<0, _>(first);
+            let slot = self.slots.unit(start);
+            slot.write::<0, _>(first);
+            slot.write::<FLAGS_OFFSET, _>(request.flags);
         }
         self.fill_table(request, number, start, data.len);
         wqe

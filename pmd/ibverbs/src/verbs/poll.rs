@@ -52,7 +52,7 @@ impl<'a, 'table> Completions<'a, 'table> {
     #[inline(always)]
     fn finish(self, cq: &mut qp::Cq) -> Room {
         let (probe, counts) = (self.probe, mem::take(&mut cq.counts));
-        probe.completed(Direction::Send, Class::Success, counts.sends as u64);
+        probe.completed(Direction::Send, Class::Success, counts.sends.into());
         probe.completed(Direction::Receive, Class::Success, counts.receives as u64);
         probe.add(Counter::RxPackets, counts.receives as u64);
         self.room
