@@ -167,6 +167,36 @@ fn fragments_may_come_in_any_order_and_a_missing_one_is_counted() {
 }
 
 #[test]
+fn a_silent_next_hop_is_reported_until_it_answers() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let socket = net[0].core().bind_udp(0).unwrap();
+    let send = |net: &mut Net| socket.send_to(net[0].core(), at(v4(2)), b"short");
+    assert!(net.run_until(seconds(5), |net| {
+        net.run_for(MOMENT);
+        send(net).is_err_and(|error| error.kind() == ErrorKind::Unreachable)
+    }));
+    start(&mut net, 2, link(2, Mode::Datagram).peer(underlay(0)));
+    assert!(net.run_until(seconds(30), |net| {
+        let _ = send(net);
+        net.run_for(MOMENT);
+        !take_all(net[2].core()).is_empty()
+    }));
+}
+
+#[test]
+fn a_poll_reports_what_arrived_on_the_way_to_a_wait() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let [sender, socket] = [0, 1].map(|host| net[host].core().bind_udp(PORT).unwrap());
+    send(&mut net, &sender, v4(1), 8).unwrap();
+    assert_eq!(read_all(&socket).len(), 1);
+    sender.send_to(net[0].core(), at(v4(1)), b"late").unwrap();
+    net.settle_cards([0, 1]);
+    assert!(net[1].core().prepare_wait().is_none());
+    assert!(net[1].core().poll().unwrap() > 0);
+    assert_eq!(read_all(&socket), [b"late"]);
+}
+
+#[test]
 fn a_forgotten_socket_keeps_its_port_and_harms_nothing_else() {
     let mut net = star("p5", Mode::Datagram, 1);
     let sender = net[0].core().bind_udp(0).unwrap();

@@ -87,6 +87,8 @@ pub(crate) struct DataPath {
     next_fragment_id: u32,
     /// When the control path will next send [`Notice::Alarm`].
     alarm: Option<Instant>,
+    /// What was done on the way to a wait. The next poll counts it.
+    unreported_work: usize,
 
     /// Whether any of the next three may take packets out of the backlog.
     sorts_packets: bool,
@@ -135,6 +137,7 @@ impl DataPath {
             congestion: congestion::Congestion::new(),
             next_fragment_id: first_fragment_id,
             alarm: None,
+            unreported_work: 0,
             sorts_packets: answers_ping,
             sockets: None,
             answers_ping,
@@ -163,8 +166,11 @@ impl DataPath {
         work
     }
 
-    /// Arms its CQ. Returns false if there is something to do or to receive already.
+    /// Polls, and arms its CQ. Returns false if there is something to do or to receive already.
     pub(crate) fn prepare_wait(&mut self) -> bool {
+        // A program may read packets only after a poll of its own has reported work.
+        self.unreported_work = self.poll();
+        self.inbound.is_woken |= self.unreported_work > 0;
         let has_looped_back = std::mem::take(&mut self.inbound.has_looped_back);
         !has_looped_back && !self.inbound.is_woken && self.poller.prepare_wait()
     }
@@ -214,7 +220,7 @@ impl DataPath {
         }
         work += self.make_copies();
         self.ring();
-        work
+        work + std::mem::take(&mut self.unreported_work)
     }
 
     fn take_notice(&mut self, notice: Notice) {

@@ -182,14 +182,15 @@ impl DataPath {
                 _ => Limit::Mtu(unicast_mtu(&peer.view)),
             };
         }
+        if matches!(resolution, Some(Resolution::Pending { overdue: true })) {
+            return Limit::NoAnswer;
+        }
         if len > mtu || len <= self.least_mtu(unicast_mtu) {
             // Whichever peer it turns out to be, the answer is the same.
             return Limit::Mtu(mtu);
         }
-        match resolution {
-            Some(Resolution::Pending { overdue: true }) => return Limit::NoAnswer,
-            None => _ = self.start_resolving(next_hop),
-            Some(_) => {}
+        if resolution.is_none() {
+            self.start_resolving(next_hop);
         }
         Limit::Pending
     }
