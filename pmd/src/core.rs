@@ -1,5 +1,6 @@
 //! One polling thread's share of a NIC.
 
+use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
 
@@ -71,6 +72,7 @@ impl Port {
             running,
             channel,
             activity,
+            resolving_since: Cell::new(None),
         };
         core.publish();
         core.activity.resume(&core.control);
@@ -99,6 +101,8 @@ pub struct Core {
     /// Signalled by all that may end a wait.
     pub(crate) channel: CompletionChannel,
     pub(crate) activity: Activity,
+    /// [`ControlHandle::path_answers`] from before a `resolve` that has had no answer.
+    pub(crate) resolving_since: Cell<Option<u64>>,
 }
 
 impl Core {

@@ -51,7 +51,8 @@ impl Core {
     }
 
     /// The first half of [`wait`](Self::wait), for a program that sleeps in `epoll` or an
-    /// asynchronous runtime. `None` means that there may be work already: poll, and call again.
+    /// asynchronous runtime. `None` means that there may be work already, or that the core is to
+    /// stop: look at [`running`](Self::running), poll, and call again.
     ///
     /// Otherwise the core's descriptor ([`AsFd`]) is unreadable until there is, so it suits both
     /// edge- and level-triggered waits. Never read it. Unlike a poll, this makes system calls.
@@ -59,7 +60,10 @@ impl Core {
     pub fn prepare_wait(&mut self) -> Option<Waiting<'_>> {
         // Whatever comes after this signals the descriptor, and whatever came before is seen below.
         self.channel.acknowledge();
-        let is_idle = self.poll_link() == 0
+        let answers = self.control.path_answers();
+        let has_answer = (self.resolving_since.get_mut()).take_if(|since| *since != answers);
+        let is_idle = has_answer.is_none()
+            && !self.control.backend.step_software_nic()
             && self.ipoib.as_mut().is_none_or(|link| link.prepare_wait())
             && self.verbs.as_mut().is_none_or(|verbs| verbs.prepare_wait());
         self.publish();

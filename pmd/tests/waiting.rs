@@ -117,6 +117,20 @@ fn no_wake_up_is_lost_however_arrivals_are_timed() {
 }
 
 #[test]
+fn an_answer_to_resolve_ends_a_wait_and_so_does_silence() {
+    let nics = [1, 2].map(|host| builder("p5", "resolve", host).open().unwrap());
+    let mut core = start(&nics[0]);
+    let mut resolve = |host| loop {
+        match core.resolve([192, 0, 2, host].into()) {
+            Ok(None) if core.poll().unwrap() == 0 => _ = sleep(&mut core),
+            Ok(None) => {}
+            outcome => return outcome.map(drop).map_err(|error| error.kind()),
+        }
+    };
+    assert_eq!([2, 3].map(&mut resolve), [Ok(()), Err(ErrorKind::TimedOut)]);
+}
+
+#[test]
 fn a_stop_a_close_and_a_lost_device_each_end_a_wait() {
     let ends: [fn(Nic) -> Option<Nic>; 3] = [
         |nic| {

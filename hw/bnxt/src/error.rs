@@ -38,6 +38,9 @@ pub enum Failure {
     /// Firmware left a QP running that it was told to stop.
     #[error("firmware would not stop a QP")]
     Unstoppable,
+    /// Firmware kept the key of memory that the application is about to use again.
+    #[error("firmware would not deregister the application's memory")]
+    Irrevocable,
     /// A CQ or an SRQ that a core depends on failed, and no other could be made.
     #[error("a core's completion queue or shared receive queue failed, and could not be replaced")]
     Irreplaceable,

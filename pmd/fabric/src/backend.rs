@@ -27,6 +27,13 @@ pub struct Backend {
 impl Backend {
     /// Takes hold of the PCI function that `device` names.
     pub fn open_function(&self, device: &DeviceName) -> Result<Box<dyn PciFunction>> {
+        #[cfg(feature = "sim")]
+        if self.card.as_ref().is_some_and(bnxt_sim::Card::is_mapped) {
+            return Err(Error::host(
+                "opening the software NIC: its registers are still mapped from the last time, so a \
+                 card would be busy. Report this as a bug",
+            ));
+        }
         match (device, self.function()) {
             (_, Some(software)) => Ok(software),
             (DeviceName::Pci(address), _) => {

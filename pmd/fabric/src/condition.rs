@@ -1,14 +1,15 @@
 //! What any thread may learn about an open device without a lock.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bnxt_diag::{Counter, Hub, State};
-use bnxt_driver::CompletionChannel;
+use bnxt_driver::EventFd;
 
 use crate::event::Events;
 use crate::{Error, ErrorKind, Event};
 
+/// It outlives the device, so it must hold none of its registers.
 pub(crate) struct Condition {
     pub hub: Arc<Hub>,
     pub events: Events,
@@ -16,17 +17,19 @@ pub(crate) struct Condition {
     ended: OnceLock<Error>,
     unstarted_cores: AtomicUsize,
     /// What each core waits on.
-    pub channels: Vec<CompletionChannel>,
+    descriptors: Vec<EventFd>,
+    path_answers: AtomicU64,
 }
 
 impl Condition {
-    pub(crate) fn new(hub: &Arc<Hub>, events: &Events, channels: Vec<CompletionChannel>) -> Self {
+    pub(crate) fn new(hub: &Arc<Hub>, events: &Events, descriptors: Vec<EventFd>) -> Self {
         Self {
             hub: Arc::clone(hub),
             events: events.clone(),
             ended: OnceLock::new(),
-            unstarted_cores: AtomicUsize::new(channels.len()),
-            channels,
+            unstarted_cores: AtomicUsize::new(descriptors.len()),
+            descriptors,
+            path_answers: AtomicU64::new(0),
         }
     }
 
@@ -46,9 +49,17 @@ impl Condition {
     /// The first reason stays.
     pub(crate) fn end_with(&self, reason: Error) {
         self.ended.get_or_init(|| reason);
-        for channel in &self.channels {
-            channel.event_fd().signal();
-        }
+        self.descriptors.iter().for_each(EventFd::signal);
+    }
+
+    pub(crate) fn path_answers(&self) -> u64 {
+        self.path_answers.load(Ordering::SeqCst)
+    }
+
+    /// Any core may be waiting for the path that has been found or given up.
+    pub(crate) fn announce_path(&self) {
+        self.path_answers.fetch_add(1, Ordering::SeqCst);
+        self.descriptors.iter().for_each(EventFd::signal);
     }
 
     /// Tells the cores, the owner and the operator, unless they have been told.

@@ -125,6 +125,7 @@ pub(crate) struct Paths {
     /// Replaced paths, with their last use.
     lingering: Vec<(Path, Instant)>,
     next_sweep: Instant,
+    has_news: bool,
 }
 
 impl Paths {
@@ -139,6 +140,7 @@ impl Paths {
             reply_paths: 0,
             lingering,
             next_sweep: now,
+            has_news: false,
         }
     }
 
@@ -204,16 +206,23 @@ impl Paths {
         loop {
             match self.underlay.poll_event()? {
                 Event::Resolved { peer, mac } | Event::Changed { peer, mac } => {
+                    self.has_news |= self.is_wanted(peer);
                     let entry = self.entries.get_mut(&peer);
                     self.lingering
                         .extend(entry.and_then(|entry| entry.retire_unless_at(mac, now)));
                 }
                 Event::Unreachable { peer, error } if self.is_wanted(peer) => {
+                    self.has_news = true;
                     return Some((peer, unreachable(error)));
                 }
                 Event::Unreachable { .. } => {}
             }
         }
+    }
+
+    /// Whether a wanted peer has answered, or been given up, since the last call.
+    pub(crate) fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
     }
 
     /// The underlay neighbours of the peers that we deal with.

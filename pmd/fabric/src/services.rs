@@ -38,6 +38,7 @@ pub struct Services {
     pub random: fastrand::Rng,
     pub(crate) paths: Paths,
     management: Management,
+    channels: Vec<CompletionChannel>,
     pub(crate) condition: Arc<Condition>,
     pub(crate) backend: Backend,
 }
@@ -58,7 +59,8 @@ impl Services {
         let gid = device.add_gid(settings.ip.addr())?;
         let pd = device.alloc_pd()?;
         let channels = (0..settings.cores).map(|_| device.create_channel());
-        let channels = channels.collect::<Result<_, _>>()?;
+        let channels: Vec<_> = channels.collect::<Result<_, _>>()?;
+        let descriptors = channels.iter().map(|channel| channel.event_fd().clone());
 
         let mut random = settings
             .seed
@@ -83,7 +85,8 @@ impl Services {
             probe: hub.control_probe(),
             now,
             random,
-            condition: Arc::new(Condition::new(hub, events, channels)),
+            condition: Arc::new(Condition::new(hub, events, descriptors.collect())),
+            channels,
             backend: backend.clone(),
         })
     }
@@ -101,7 +104,7 @@ impl Services {
 
     /// One for each of [`Settings::cores`]. The end of the device signals them all.
     pub fn channels(&self) -> &[CompletionChannel] {
-        &self.condition.channels
+        &self.channels
     }
 
     /// Whether each of [`Settings::cores`] has begun to poll.
@@ -164,6 +167,9 @@ impl Services {
             self.condition
                 .events
                 .push(Event::PeerUnreachable(peer, error));
+        }
+        if self.paths.take_news() {
+            self.condition.announce_path();
         }
         busy |= self.management.receive(&mut self.cm, &self.probe, self.now);
         self.cm.tick(self.now);

@@ -97,6 +97,11 @@ impl ControlHandle {
         }
     }
 
+    /// Grows when a pending path may have an answer. Each core's channel is signalled after it has.
+    pub fn path_answers(&self) -> u64 {
+        self.condition.path_answers()
+    }
+
     /// Counts one of [`Settings::cores`](crate::Settings::cores) as polling.
     pub fn core_started(&self) {
         self.condition.core_started();

@@ -132,7 +132,7 @@ impl QpOptions {
     }
 
     /// The most pieces in one send, or in one receive of its own queue: up to 6 on P5 and 13 on P7.
-    /// The default is 1.
+    /// The default is 1. A chip may take more than was asked for; do not rely on that.
     #[doc(alias = "max_send_sge", alias = "max_recv_sge")]
     pub fn sges(self, count: u32) -> Self {
         Self {

@@ -11,6 +11,9 @@ use super::region::MAX_MESSAGE;
 use super::{Access, Region};
 use crate::{Core, Error, Packet, Result};
 
+/// Each packet takes some 70 bytes of the heap to keep track of.
+const MAX_POOL_PACKETS: usize = 1 << 22;
+
 impl Core {
     /// Registers `memory`, such as a `Vec<u8>` or a writable mapping, which peers may use as
     /// `access` says. It is copied into and out of like any [`Region`], until it is taken back.
@@ -81,8 +84,9 @@ impl Core {
         Region::of_foreign(&self.control, memory, access).map_err(|(error, _)| error)
     }
 
-    /// Cuts `memory` into packets of `capacity` bytes, from 1 byte to 2 GiB. Each goes with a read
-    /// or a receive and comes back in its completion, to be parsed in place. No peer can name them.
+    /// Cuts `memory` into up to 2²² packets of `capacity` bytes, from 1 byte to 2 GiB. Each goes with
+    /// a read or a receive and comes back in its completion, to be parsed in place. No peer can name
+    /// them.
     ///
     /// ```
     /// # fn main() -> pmd::Result<()> {
@@ -102,11 +106,13 @@ impl Core {
         M: AsMut<[u8]> + Send + 'static,
     {
         let memory = self.take_over(memory)?;
-        let most = memory.pinned().size().min(MAX_MESSAGE);
-        if !(1..=most).contains(&capacity) {
+        let size = memory.pinned().size();
+        let (least, most) = (size.div_ceil(MAX_POOL_PACKETS), size.min(MAX_MESSAGE));
+        if !(least..=most).contains(&capacity) {
             return Err(Unregistered {
                 error: Error::invalid(format!(
-                    "registering a pool: its packets' capacity is {capacity}. Choose one from 1 to {most}"
+                    "registering a pool of {size} bytes: its packets' capacity is {capacity}. Choose \
+                     one from {least} to {most}"
                 )),
                 memory: memory.unpin(true).into_inner(),
             });
@@ -180,7 +186,7 @@ impl<M: 'static> OwnedPool<M> {
     /// A packet of `len` bytes, unless none is free or that is above their capacity. It holds
     /// whatever its part of the memory does, an earlier message included.
     ///
-    /// It has no room for headers: IPoIB drops it, and a datagram takes 40 bytes of its capacity.
+    /// It has no room for headers: IPoIB cannot send it to a peer, and a datagram takes 40 bytes of its capacity.
     #[inline]
     pub fn alloc(&self, len: usize) -> Option<Packet> {
         let mut packet = self.pool.alloc()?;

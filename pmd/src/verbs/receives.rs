@@ -71,7 +71,7 @@ fn no_buffers(capacity: usize, wanted: usize, free: usize, total: usize) -> Erro
         "{step}: {free} of this core's {total} buffers of that size are free. Post fewer, let queue \
          pairs use a shared queue, or raise `NicBuilder::{setting}`"
     );
-    Error::new(ErrorKind::Exhausted, message)
+    Error::new(ErrorKind::Exhausted, message).blaming(setting)
 }
 
 impl Receives<'_> {

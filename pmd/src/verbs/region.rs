@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bnxt_diag::{Listing, RegionResource};
 use bnxt_dma::{DmaBuf, DmaSpace, ForeignBuf, Unpinned};
 use bnxt_driver::queues::{self, Sge};
-use bnxt_driver::{MemoryKey, MrSpec, RemoteAccess};
+use bnxt_driver::{Failure, MemoryKey, MrSpec, RemoteAccess};
 use bnxt_fabric::{ControlHandle, Services};
 
 use super::Access;
@@ -45,9 +45,22 @@ enum Memory {
 impl Core {
     /// Allocates and registers `len` bytes of zeros, which peers may use as `access` says.
     pub fn register(&self, len: usize, access: Access) -> Result<Region> {
+        let (dma, limit) = self.control.with_services(|services| {
+            (
+                services.device.dma().clone(),
+                services.device.limits().mr_size,
+            )
+        })?;
+        if !(1..=limit).contains(&(len as u64)) {
+            return Err(Error::invalid(format!(
+                "registering memory: the size is {len}. Choose one from 1 to {limit}"
+            )));
+        }
+        // This may take seconds, in which the control thread must answer peers.
+        let memory = dma.alloc_apart(len, "a memory region")?;
         let (memory, key, address) = self
             .control
-            .with_services(|services| allocate(services, len, access))??;
+            .with_services(|services| register(services, memory, access))??;
         let memory = Memory::Driver(memory);
         Ok(Region::new(
             &self.control,
@@ -73,19 +86,12 @@ fn unique_address(iova: u64, len: usize) -> u64 {
     NEXT.fetch_add(span, Ordering::Relaxed) + offset
 }
 
-fn allocate(
+fn register(
     services: &mut Services,
-    len: usize,
+    memory: DmaBuf,
     access: Access,
 ) -> Result<(DmaBuf, MemoryKey, u64)> {
-    let limit = services.device.limits().mr_size;
-    if !(1..=limit).contains(&(len as u64)) {
-        return Err(Error::invalid(format!(
-            "registering memory: the size is {len}. Choose one from 1 to {limit}"
-        )));
-    }
-    let memory = services.device.dma().alloc_apart(len, "a memory region")?;
-    let iova = memory.iova();
+    let (iova, len) = (memory.iova(), memory.len());
     let spec = MrSpec {
         pd: services.pd,
         iova,
@@ -168,15 +174,18 @@ impl Region {
         }
     }
 
-    /// Ends its use. Returns its memory if that is the application's, which the IOMMU takes away
-    /// from the card even where firmware does not.
+    /// Ends its use, and returns its memory if that is the application's.
     pub(super) fn deregister(&mut self) -> Option<Unpinned> {
         let (memory, key) = (self.memory.take()?, self.key);
         let deregistered = self.control.with_services(|services| {
             services.hub.record_mr("mr", key.0, key.0, self.size as u64);
-            let result = services.device.deregister_mr(key);
-            result
-                .map_err(|error| tracing::warn!("{error}; the region's addresses stay out of use"))
+            services.device.deregister_mr(key).map_err(|error| {
+                tracing::warn!("{error}; the region's addresses stay out of use");
+                // Its pages are about to be unmapped, and a card that still used them would fault.
+                if matches!(memory, Memory::Application(_)) {
+                    services.device.give_up(Failure::Irrevocable);
+                }
+            })
         });
         // On a closed device the driver's memory goes with the rest.
         let is_forgotten = matches!(deregistered, Ok(Ok(())));

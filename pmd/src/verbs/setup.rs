@@ -74,8 +74,8 @@ impl Core {
         })
     }
 
-    /// Closes a queue pair once the requests on its send queue have completed, so that the peer has
-    /// them all. It takes no more, and receives meanwhile. [`Closed`](super::Completion::Closed)
+    /// Closes a queue pair once the requests on its send queue have completed, so that a connected
+    /// peer has them all. It takes no more, and receives meanwhile. [`Closed`](super::Completion::Closed)
     /// follows, with an error if one of them failed.
     ///
     /// A peer that posts no receive can hold it open; [`close_qp`](Self::close_qp) ends the wait.
@@ -103,15 +103,19 @@ impl Core {
 
     /// The way to the host at `address` on the Ethernet, for datagrams.
     ///
-    /// `None` means that the host is being asked: poll, and call again. After a few seconds without
-    /// an answer the call fails.
+    /// `None` means that the host is being asked: poll or [`wait`](Self::wait), and call again.
+    /// After a few seconds without an answer the call fails.
     pub fn resolve(&self, address: IpAddr) -> Result<Option<Host>> {
         self.control.check_usable()?;
+        let answers = self.control.path_answers();
         match self
             .control
             .with_services(|services| services.path(address))?
         {
-            PathState::Pending => Ok(None),
+            PathState::Pending => {
+                self.resolving_since.update(|since| since.or(Some(answers)));
+                Ok(None)
+            }
             PathState::Ready(path) => Ok(Some(Host(path))),
             PathState::Failed(error) => Err(error.into()),
         }

@@ -199,6 +199,52 @@ fn memory_comes_back_from_a_refusal_a_lost_device_and_a_closed_one() {
 }
 
 #[test]
+fn a_card_that_keeps_the_key_of_owned_memory_is_given_up_before_it_can_use_it() {
+    on_both_chips(|pair| {
+        let [a, _] = pair.connect(open());
+        let region = pair
+            .core(A)
+            .register_owned(vec![5; 64], Access::NONE)
+            .unwrap();
+        // The peer has no receive, so the card reads this again and again.
+        let (request, slice) = (Request::send(), region.slice(0, 64).unwrap());
+        pair.core(A)
+            .sends(a)
+            .unwrap()
+            .post_slice(request, slice)
+            .unwrap();
+        let refusal = bnxt_sim::Fault::FailCommand(bnxt_sim::Which::Nth(0));
+        pair.net[A].card.inject(refusal);
+        assert_eq!(region.into_inner(), [5; 64]);
+        pair.settle();
+        let error = pair.core(A).poll().unwrap_err();
+        assert!(
+            error.to_string().contains("would not deregister"),
+            "{error}"
+        );
+        assert_eq!(pair.net[A].card.violations(), []);
+    });
+}
+
+#[test]
+fn a_region_does_not_keep_the_device_from_being_opened_again() {
+    on_both_chips(|pair| {
+        let region = pair.core(A).register(64, Access::READ).unwrap();
+        region.store(0, 7).unwrap();
+        pair.net[A].reopen().unwrap();
+        assert_eq!(region.load(0).unwrap(), 7);
+    });
+}
+
+#[test]
+fn a_pool_of_too_many_packets_is_refused() {
+    on_both_chips(|pair| {
+        let refused = pair.core(A).register_pool(vec![0; 16 << 20], 1);
+        assert!(refused.unwrap_err().to_string().contains("from 4 to"));
+    });
+}
+
+#[test]
 fn the_limit_of_regions_can_be_raised() {
     let many = |net: &mut bnxt_rig::Net, host| net.builder(host).regions(1100);
     on_both_chips_with(many, |pair| {

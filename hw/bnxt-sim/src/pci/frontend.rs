@@ -1,5 +1,6 @@
 //! The registers that work without the card's lock: all reads, and the doorbells.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
@@ -38,6 +39,8 @@ pub(crate) struct Frontend {
     pub firmware_resets: AtomicU32,
     /// Raised by whatever may give a sleeping card work or a timer, but for its wire.
     pub alarm: Alarm,
+    /// Each BAR that a driver has mapped holds a clone.
+    pub mapping: Arc<()>,
     window_pages: [AtomicU32; WINDOWS.len()],
 }
 
@@ -54,6 +57,7 @@ impl Frontend {
             heartbeat: AtomicU32::default(),
             firmware_resets: AtomicU32::default(),
             alarm: Alarm::default(),
+            mapping: Arc::default(),
             window_pages: Default::default(),
         }
     }

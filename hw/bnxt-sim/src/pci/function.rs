@@ -23,7 +23,13 @@ impl Card {
             card: self.clone(),
             index,
             size,
+            _mapping: Arc::clone(&self.frontend.mapping),
         }))
+    }
+
+    /// Whether one of its BARs is still mapped. VFIO does not open such a function again.
+    pub fn is_mapped(&self) -> bool {
+        Arc::strong_count(&self.frontend.mapping) > 1
     }
 
     pub(crate) fn read_config(&self, offset: usize, into: &mut [u8]) {
@@ -47,6 +53,7 @@ struct TrappedBar {
     card: Card,
     index: u8,
     size: usize,
+    _mapping: Arc<()>,
 }
 
 impl Registers for TrappedBar {
