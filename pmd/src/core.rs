@@ -1,6 +1,5 @@
 //! One polling thread's share of a NIC.
 
-use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
 
@@ -68,11 +67,11 @@ impl Port {
             busy_polls: 0,
             probe,
             _occupancy: occupancy,
+            announcements_seen: control.announcements(),
             control,
             running,
             channel,
             activity,
-            resolving_since: Cell::new(None),
         };
         core.publish();
         core.activity.resume(&core.control);
@@ -101,8 +100,8 @@ pub struct Core {
     /// Signalled by all that may end a wait.
     pub(crate) channel: CompletionChannel,
     pub(crate) activity: Activity,
-    /// [`ControlHandle::path_answers`] from before a `resolve` that has had no answer.
-    pub(crate) resolving_since: Cell<Option<u64>>,
+    /// [`ControlHandle::announcements`] when it last prepared to wait.
+    pub(crate) announcements_seen: u64,
 }
 
 impl Core {

@@ -42,8 +42,12 @@ impl<'core> Device<'core> {
         self.core.poll()
     }
 
-    /// The core, for verbs or [`Core::running`].
+    /// The core, for verbs, [`Core::running`] or [`Core::wait`]. What the interface has written is
+    /// sent first, so that it does not lie here through a wait.
     pub fn core(&mut self) -> &mut Core {
+        if !self.outgoing.is_empty() {
+            self.core.send(&mut self.outgoing);
+        }
         self.core
     }
 

@@ -17,7 +17,7 @@ pub struct Waiting<'core>(&'core mut Core);
 
 impl Core {
     /// Sleeps until this core may have work, [`running`](Self::running) turns false, the device is
-    /// lost, or `limit` is over. It may return early. [`Duration::MAX`] is no limit.
+    /// lost, the NIC has a new [`Event`](crate::Event), or `limit` is over. It may return early. [`Duration::MAX`] is no limit.
     ///
     /// Call it when a poll has found nothing. What an earlier poll has received and you have left
     /// unread does not end the wait. A core with verbs queues must use
@@ -60,9 +60,9 @@ impl Core {
     pub fn prepare_wait(&mut self) -> Option<Waiting<'_>> {
         // Whatever comes after this signals the descriptor, and whatever came before is seen below.
         self.channel.acknowledge();
-        let answers = self.control.path_answers();
-        let has_answer = (self.resolving_since.get_mut()).take_if(|since| *since != answers);
-        let is_idle = has_answer.is_none()
+        let announcements = self.control.announcements();
+        let is_idle = std::mem::replace(&mut self.announcements_seen, announcements)
+            == announcements
             && !self.control.backend.step_software_nic()
             && self.ipoib.as_mut().is_none_or(|link| link.prepare_wait())
             && self.verbs.as_mut().is_none_or(|verbs| verbs.prepare_wait());

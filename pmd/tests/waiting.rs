@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bnxt_sim::Fault;
 use nix::poll::{PollFd, PollFlags, poll};
 use pmd::verbs::{Completion, QpOptions, QueuePair, Request};
-use pmd::{Core, ErrorKind, Ipoib, Nic, NicBuilder};
+use pmd::{Core, ErrorKind, Event, Ipoib, Nic, NicBuilder};
 
 /// Only a lost wake-up takes this long.
 const FOR_EVER: Duration = Duration::from_secs(60);
@@ -128,6 +128,23 @@ fn an_answer_to_resolve_ends_a_wait_and_so_does_silence() {
         }
     };
     assert_eq!([2, 3].map(&mut resolve), [Ok(()), Err(ErrorKind::TimedOut)]);
+}
+
+#[test]
+fn an_event_ends_a_wait() {
+    let nic = builder("p7", "events", 1).open().unwrap();
+    let mut core = start(&nic);
+    let flap = Fault::LinkFlap(Duration::from_millis(200));
+    pmd::internal::card(&nic).unwrap().inject(flap);
+    let mut has_been_down = false;
+    loop {
+        core.poll().unwrap();
+        match nic.event() {
+            Some(Event::LinkUp { .. }) if has_been_down => break,
+            Some(event) => has_been_down |= matches!(event, Event::LinkDown { .. }),
+            None => _ = sleep(&mut core),
+        }
+    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub(crate) struct Condition {
     unstarted_cores: AtomicUsize,
     /// What each core waits on.
     descriptors: Vec<EventFd>,
-    path_answers: AtomicU64,
+    announcements: AtomicU64,
 }
 
 impl Condition {
@@ -29,7 +29,7 @@ impl Condition {
             ended: OnceLock::new(),
             unstarted_cores: AtomicUsize::new(descriptors.len()),
             descriptors,
-            path_answers: AtomicU64::new(0),
+            announcements: AtomicU64::new(0),
         }
     }
 
@@ -52,13 +52,12 @@ impl Condition {
         self.descriptors.iter().for_each(EventFd::signal);
     }
 
-    pub(crate) fn path_answers(&self) -> u64 {
-        self.path_answers.load(Ordering::SeqCst)
+    pub(crate) fn announcements(&self) -> u64 {
+        self.announcements.load(Ordering::SeqCst)
     }
 
-    /// Any core may be waiting for the path that has been found or given up.
-    pub(crate) fn announce_path(&self) {
-        self.path_answers.fetch_add(1, Ordering::SeqCst);
+    pub(crate) fn announce(&self) {
+        self.announcements.fetch_add(1, Ordering::SeqCst);
         self.descriptors.iter().for_each(EventFd::signal);
     }
 

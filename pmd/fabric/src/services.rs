@@ -117,6 +117,11 @@ impl Services {
         self.condition.end()
     }
 
+    /// Ends each core's current wait, or else its next, as an event or a path is there to be read.
+    pub fn announce(&self) {
+        self.condition.announce();
+    }
+
     /// Ends the use of the device, and tells its users and the operator why. Flush first.
     pub fn lose_device(&self, reason: String) {
         self.condition.lose_device(reason);
@@ -150,6 +155,7 @@ impl Services {
             tracing::warn!("the Ethernet link is down; check the cable and the switch port");
             self.condition.events.push(Event::LinkDown);
         }
+        self.announce();
     }
 
     /// Takes in Ethernet frames and management datagrams, and runs the timers.
@@ -169,7 +175,7 @@ impl Services {
                 .push(Event::PeerUnreachable(peer, error));
         }
         if self.paths.take_news() {
-            self.condition.announce_path();
+            self.announce();
         }
         busy |= self.management.receive(&mut self.cm, &self.probe, self.now);
         self.cm.tick(self.now);

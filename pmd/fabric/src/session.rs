@@ -97,9 +97,9 @@ impl ControlHandle {
         }
     }
 
-    /// Grows when a pending path may have an answer. Each core's channel is signalled after it has.
-    pub fn path_answers(&self) -> u64 {
-        self.condition.path_answers()
+    /// How often [`Services::announce`] has been called.
+    pub fn announcements(&self) -> u64 {
+        self.condition.announcements()
     }
 
     /// Counts one of [`Settings::cores`](crate::Settings::cores) as polling.

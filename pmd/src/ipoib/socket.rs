@@ -12,7 +12,8 @@ use crate::{Core, Error, ErrorKind, Result};
 /// A UDP port on one core, from [`Core::bind_udp`]. Dropping it frees the port.
 ///
 /// [`Core::poll`] puts the port's datagrams in the socket's queue, reassembled if they came in
-/// fragments. All other packets still go to [`Core::recv`], or to smoltcp.
+/// fragments. All other packets still go to [`Core::recv`], or to smoltcp, except for a UDP
+/// fragment that overtakes its datagram's first, which alone has the port.
 pub struct UdpSocket {
     port: u16,
     ports: PortTable,

@@ -2,7 +2,6 @@
 
 use bnxt_driver::QpState;
 use bnxt_driver::qp::Cause;
-use bnxt_fabric::record;
 
 use super::mailbox::{Order, Report};
 use super::{Phase, Poller, QueueHandle, Sink};
@@ -152,7 +151,7 @@ impl Poller {
             return false;
         };
         if let Some(qp) = self.queues.qps.remove(handle) {
-            let status = record::status(qp.evidence().status);
+            let status = self.closing_status(QueueHandle(handle), &qp);
             self.common
                 .mailbox
                 .report(Report::RetiredQp(qp.into_vacant()));

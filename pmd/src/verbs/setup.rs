@@ -76,7 +76,8 @@ impl Core {
 
     /// Closes a queue pair once the requests on its send queue have completed, so that a connected
     /// peer has them all. It takes no more, and receives meanwhile. [`Closed`](super::Completion::Closed)
-    /// follows, with an error if one of them failed.
+    /// follows, with an error if one of them failed, or
+    /// [`FLUSHED`](super::Status::FLUSHED) if either end closed it first.
     ///
     /// A peer that posts no receive can hold it open; [`close_qp`](Self::close_qp) ends the wait.
     #[doc(alias = "drain", alias = "shutdown", alias = "linger")]
@@ -107,15 +108,11 @@ impl Core {
     /// After a few seconds without an answer the call fails.
     pub fn resolve(&self, address: IpAddr) -> Result<Option<Host>> {
         self.control.check_usable()?;
-        let answers = self.control.path_answers();
         match self
             .control
             .with_services(|services| services.path(address))?
         {
-            PathState::Pending => {
-                self.resolving_since.update(|since| since.or(Some(answers)));
-                Ok(None)
-            }
+            PathState::Pending => Ok(None),
             PathState::Ready(path) => Ok(Some(Host(path))),
             PathState::Failed(error) => Err(error.into()),
         }

@@ -167,6 +167,25 @@ fn fragments_may_come_in_any_order_and_a_missing_one_is_counted() {
 }
 
 #[test]
+fn a_datagram_that_needs_a_connection_is_refused_if_there_is_no_room_for_one() {
+    let mut net = Net::new("p5");
+    start(&mut net, 0, link(0, Mode::Connected).max_connections(1));
+    for host in [1, 2] {
+        start(
+            &mut net,
+            host,
+            link(host, Mode::Connected).peer(underlay(0)),
+        );
+    }
+    net.run_for(MOMENT);
+    let socket = net[0].core().bind_udp(0).unwrap();
+    send(&mut net, &socket, v4(1), 20_000).unwrap();
+    let error = send(&mut net, &socket, v4(2), 20_000).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TooBig);
+    assert_eq!(dropped(&net, 0, DropReason::TooBig), 0);
+}
+
+#[test]
 fn a_silent_next_hop_is_reported_until_it_answers() {
     let mut net = star("p5", Mode::Datagram, 1);
     let socket = net[0].core().bind_udp(0).unwrap();

@@ -6,6 +6,7 @@ use bnxt_sim::Fault;
 use bnxt_sim::wire::Faults;
 use pmd::smoltcp::Device;
 use pmd::smoltcp::iface::{Config, Interface, SocketSet};
+use pmd::smoltcp::phy::{Device as _, TxToken};
 use pmd::smoltcp::socket::tcp::{Socket, SocketBuffer};
 use pmd::smoltcp::time::Instant;
 use pmd::smoltcp::wire::{HardwareAddress, IpCidr};
@@ -71,4 +72,19 @@ fn a_transfer_arrives_intact_over_a_bad_wire_beside_a_udp_socket() {
         );
         assert!(datagrams > 0);
     }
+}
+
+#[test]
+fn what_the_interface_has_written_is_sent_before_the_core_can_wait() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let to = SocketAddr::new(v4(0), PORT);
+    let packet = net[1].core().alloc_udp(PORT, to, b"last").unwrap().to_vec();
+    let mut device = Device::new(net[1].core());
+    let token = device.transmit(Instant::ZERO).unwrap();
+    token.consume(packet.len(), |room| room.copy_from_slice(&packet));
+    drop(device.core().prepare_wait());
+    // Its drop would send too.
+    std::mem::forget(device);
+    net.run_for(MOMENT);
+    assert_eq!(take_all(net[0].core()).len(), 1);
 }

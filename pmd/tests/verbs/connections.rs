@@ -183,6 +183,19 @@ fn finishing_delivers_a_batch_that_was_forgotten() {
 }
 
 #[test]
+fn a_finish_that_the_peer_cuts_short_is_no_clean_close() {
+    on_both_chips(|pair| {
+        pair.core(B).listen(PORT).unwrap();
+        let [a, b] = accept_with(pair, QpOptions::reliable());
+        pair.post(A, a, Request::send().id(1), b"unread");
+        pair.core(A).finish_qp(a).unwrap();
+        pair.core(B).close_qp(b).unwrap();
+        let flushed = Some(Status::FLUSHED);
+        assert_eq!(pair.until_closed(A), (vec![(1, flushed)], flushed));
+    });
+}
+
+#[test]
 fn finishing_ends_at_once_without_sends_and_with_the_error_of_one_that_fails() {
     on_both_chips(|pair| {
         let unconnected = pair.new_qp(A);

@@ -126,6 +126,7 @@ impl Cq {
         } else {
             return Some(false);
         };
+        qp.evidence.has_lost_send |= has_send;
         qp.evidence.flushed += u64::from(status == WcStatus::WrFlushErr);
         let failed = Failed {
             opcode,

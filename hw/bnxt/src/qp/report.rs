@@ -104,6 +104,8 @@ pub struct Evidence {
     pub cause: Option<Cause>,
     /// How many requests were flushed.
     pub flushed: u64,
+    /// Whether a request of its send queue failed or was flushed.
+    pub has_lost_send: bool,
     /// Its send, receive and completion queues as it began to fail or stop.
     pub queues: Option<(Snapshot, Option<Snapshot>, Snapshot)>,
 }

@@ -166,6 +166,7 @@ impl Client for Agent {
             .filter(|_| self.reports_peers)
         {
             self.changes.control.found_peers().force_push(host.ip());
+            services.announce();
         }
         Ok(busy)
     }

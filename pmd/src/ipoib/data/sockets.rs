@@ -169,9 +169,8 @@ impl DataPath {
     fn limit_for_neighbour(&mut self, next_hop: IpAddr, len: usize) -> Limit {
         let mtu = self.mtu();
         let unicast_mtu = |view: &PeerView| match view.transport {
-            Transport::Datagram => view.datagram_mtu.min(mtu),
             Transport::Connected { mtu: agreed, .. } => agreed.min(mtu),
-            _ => mtu,
+            _ => view.datagram_mtu.min(mtu),
         };
         let resolution = self.neighbours.get(&next_hop).copied();
         if let Some(Resolution::Known { host, .. }) = resolution
@@ -179,7 +178,15 @@ impl DataPath {
         {
             return match peer.view.transport {
                 Transport::Unreachable => Limit::NoAnswer,
-                _ => Limit::Mtu(unicast_mtu(&peer.view)),
+                Transport::Datagram | Transport::Connected { .. } => {
+                    Limit::Mtu(unicast_mtu(&peer.view))
+                }
+                _ if len > mtu || len <= unicast_mtu(&peer.view) => Limit::Mtu(mtu),
+                // Either host may have no room for the connection that this needs.
+                _ => {
+                    self.way_to_host(host);
+                    Limit::Pending
+                }
             };
         }
         if matches!(resolution, Some(Resolution::Pending { overdue: true })) {

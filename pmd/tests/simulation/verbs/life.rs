@@ -32,6 +32,8 @@ pub struct Life {
     pub first_error: Option<Status>,
     /// Whether a request has failed, of the send queue and of the receive queue.
     has_failed: [bool; 2],
+    /// Whether a send had failed when it was told to finish, if it was.
+    had_failed_at_finish: Option<bool>,
 }
 
 impl Life {
@@ -49,7 +51,14 @@ impl Life {
             stage,
             first_error: None,
             has_failed: [false; 2],
+            had_failed_at_finish: None,
         })
+    }
+
+    pub fn finish(&mut self, net: &mut Net) {
+        (self.stage, self.had_failed_at_finish) = (Stage::Unusable, Some(self.has_failed[0]));
+        // On a lost device this fails, and the QP closes by itself.
+        let _ = self.place.core(net).finish_qp(self.qp);
     }
 
     pub fn is_over(&self) -> bool {
@@ -119,7 +128,10 @@ impl Life {
     }
 
     fn check_error(&self, error: Option<Status>, is_trusted: bool) {
+        let is_cut_short = self.had_failed_at_finish == Some(false) && self.has_failed[0];
         let is_right = match (self.first_error, is_trusted) {
+            (first, _) if error == Some(Status::FLUSHED) => first.is_none() && is_cut_short,
+            _ if is_cut_short && error.is_none() => false,
             _ if self.may_lose_peer && error == Some(Status::RETRIES_EXCEEDED) => true,
             (Some(first), true) => error == Some(first),
             // Only the peer's bad key fails a sound card's QP without failing a request.
@@ -127,10 +139,7 @@ impl Life {
             (Some(_), false) => error.is_some(),
             (None, false) => true,
         };
-        assert!(
-            is_right && error != Some(Status::FLUSHED),
-            "closed with {error:?}: {self:?}"
-        );
+        assert!(is_right, "closed with {error:?}: {self:?}");
     }
 
     pub fn forget(&mut self, host: usize, ending: Ending) {

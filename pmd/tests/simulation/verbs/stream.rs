@@ -155,9 +155,7 @@ impl Stream {
     pub fn finish(&mut self, net: &mut Net) {
         if self.sender.stage == Stage::Ready {
             self.is_finishing = true;
-            self.sender.stage = Stage::Unusable;
-            // On a lost device this fails, and the QP closes by itself.
-            let _ = self.sender.place.core(net).finish_qp(self.sender.qp);
+            self.sender.finish(net);
         }
     }
 
