@@ -38,8 +38,10 @@ pub(crate) struct Shared {
     id: SpaceId,
     iommu: Arc<dyn Iommu>,
     backing: Backing,
+    /// Held while a region is added, as two threads that each added one might lack the hugepages.
+    growth: Mutex<()>,
+    /// These two are never held while the IOMMU maps or unmaps, which can take seconds.
     regions: Mutex<Vec<Region>>,
-    /// Locked after `regions`, and never while the IOMMU pins or unpins, which can take seconds.
     iovas: Mutex<Iovas>,
 }
 
@@ -61,6 +63,7 @@ impl DmaSpace {
             id,
             iommu,
             backing,
+            growth: Mutex::default(),
             regions: Mutex::default(),
             iovas: Mutex::default(),
         }))
@@ -82,14 +85,9 @@ impl DmaSpace {
 
     /// Maps `len` bytes for later allocations, so that a shortage is reported with its whole size.
     pub fn reserve(&self, len: usize, purpose: &'static str) -> Result<(), Error> {
-        let mut regions = self.0.regions();
-        if regions
-            .iter()
-            .all(|region| region.extents.fresh_len() < len)
-        {
-            self.0.grow(&mut regions, len, purpose)?;
-        }
-        Ok(())
+        self.0.find_or_grow(len, purpose, |region| {
+            (region.extents.fresh_len() >= len).then_some(())
+        })
     }
 
     /// A zeroed buffer, contiguous for the device and aligned to [`PAGE_SIZE`].
@@ -139,15 +137,10 @@ impl DmaSpace {
         align: usize,
         purpose: &'static str,
     ) -> Result<DmaBuf, Error> {
-        let mut regions = self.0.regions();
-        loop {
-            for region in regions.iter_mut() {
-                if let Some(offset) = region.extents.take_fresh(whole_pages(len), align) {
-                    return Ok(self.buffer(region, offset, len));
-                }
-            }
-            self.0.grow(&mut regions, whole_pages(len), purpose)?;
-        }
+        self.0.find_or_grow(whole_pages(len), purpose, |region| {
+            let offset = region.extents.take_fresh(whole_pages(len), align)?;
+            Some(self.buffer(region, offset, len))
+        })
     }
 
     fn buffer(&self, region: &Region, offset: usize, len: usize) -> DmaBuf {
@@ -198,6 +191,7 @@ impl Shared {
         let is_the_spare = regions[home].memory.len() == SMALL_HUGEPAGE && unused.count() == 1;
         if regions[home].extents.is_unused() && !is_the_spare {
             let region = regions.remove(home);
+            drop(regions);
             // If the mapping stays, so does its pin, and the pages are not used again.
             let _ = self.unpin(region.iova, region.memory.len(), true);
         }
@@ -227,12 +221,30 @@ impl Shared {
         Ok(())
     }
 
-    fn grow(
+    /// What `take` gets from the first region that suits it, adding one of `len` bytes if none does.
+    fn find_or_grow<T>(
         &self,
-        regions: &mut Vec<Region>,
         len: usize,
         purpose: &'static str,
-    ) -> Result<(), Error> {
+        take: impl Fn(&mut Region) -> Option<T>,
+    ) -> Result<T, Error> {
+        if let Some(found) = self.regions().iter_mut().find_map(&take) {
+            return Ok(found);
+        }
+        let _growing = self.growth.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut added = None;
+        loop {
+            let mut regions = self.regions();
+            regions.extend(added);
+            if let Some(found) = regions.iter_mut().find_map(&take) {
+                return Ok(found);
+            }
+            drop(regions);
+            added = Some(self.map_region(len, purpose)?);
+        }
+    }
+
+    fn map_region(&self, len: usize, purpose: &'static str) -> Result<Region, Error> {
         let len = len.checked_next_multiple_of(SMALL_HUGEPAGE).unwrap_or(len);
         // First, so that no size beyond the address space reaches the arithmetic below.
         self.find_room(&self.iovas(), len, 0, purpose)?;
@@ -255,12 +267,11 @@ impl Shared {
                 reason,
             }
         })?;
-        regions.push(Region {
+        Ok(Region {
             memory,
             iova,
             extents: Extents::new(len),
-        });
-        Ok(())
+        })
     }
 
     /// Takes addresses for `len` bytes, from `phase` bytes into a hugepage on.

@@ -198,7 +198,8 @@ impl QpOptions {
     /// sent, with [`Status::RETRIES_EXCEEDED`](super::Status::RETRIES_EXCEEDED). The default is never.
     ///
     /// The limit is from 0.1 s to a day. It is for [`connect`](crate::Core::connect) and
-    /// [`accept`](crate::Core::accept); the peer's application takes no part, and need not poll.
+    /// [`accept`](crate::Core::accept); the peer's application need not poll. Leave room for the
+    /// peer's largest registration, which can hold up its answers.
     pub fn keepalive(self, limit: Duration) -> Self {
         Self {
             keepalive: Some(limit),

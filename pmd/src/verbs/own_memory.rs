@@ -176,7 +176,8 @@ impl<M> fmt::Debug for OwnedRegion<M> {
 /// [`Packet`]s in memory that the application has handed over, for the queue pairs of one thread.
 ///
 /// A packet returns here when it is dropped, or when its request fails. The memory is dropped with
-/// the last of the pool and its packets; if its drop panics, the process aborts.
+/// the last of the pool and its packets; if its drop panics, the process aborts. Keep the pool until its
+/// packets are back, or the poll that frees the last one also unmaps and drops the memory.
 pub struct OwnedPool<M> {
     pool: Pool,
     memory: PhantomData<fn(M) -> M>,
