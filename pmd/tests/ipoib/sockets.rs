@@ -216,6 +216,19 @@ fn a_poll_reports_what_arrived_on_the_way_to_a_wait() {
 }
 
 #[test]
+fn a_poll_reports_what_the_core_sent_to_itself_once() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let core = net[0].core();
+    let socket = core.bind_udp(PORT).unwrap();
+    for tries_to_wait in [false, true] {
+        socket.send_to(core, at(v4(0)), b"itself").unwrap();
+        assert!(!tries_to_wait || core.prepare_wait().is_none());
+        assert_eq!([(); 2].map(|()| core.poll().unwrap()), [1, 0]);
+        assert_eq!(read_all(&socket), [b"itself"]);
+    }
+}
+
+#[test]
 fn a_forgotten_socket_keeps_its_port_and_harms_nothing_else() {
     let mut net = star("p5", Mode::Datagram, 1);
     let sender = net[0].core().bind_udp(0).unwrap();

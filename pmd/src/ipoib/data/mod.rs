@@ -87,7 +87,7 @@ pub(crate) struct DataPath {
     next_fragment_id: u32,
     /// When the control path will next send [`Notice::Alarm`].
     alarm: Option<Instant>,
-    /// What was done on the way to a wait. The next poll counts it.
+    /// What was looped back, or done on the way to a wait. The next poll counts it.
     unreported_work: usize,
 
     /// Whether any of the next three may take packets out of the backlog.
@@ -169,10 +169,10 @@ impl DataPath {
     /// Polls, and arms its CQ. Returns false if there is something to do or to receive already.
     pub(crate) fn prepare_wait(&mut self) -> bool {
         // A program may read packets only after a poll of its own has reported work.
-        self.unreported_work = self.poll();
+        let work = self.poll();
+        self.unreported_work += work;
         self.inbound.is_woken |= self.unreported_work > 0;
-        let has_looped_back = std::mem::take(&mut self.inbound.has_looped_back);
-        !has_looped_back && !self.inbound.is_woken && self.poller.prepare_wait()
+        !self.inbound.is_woken && self.poller.prepare_wait()
     }
 
     pub(super) fn mtu(&self) -> usize {

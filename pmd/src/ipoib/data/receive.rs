@@ -40,10 +40,8 @@ pub(super) struct Inbound {
     pub packets: Vec<Packet>,
     /// Whether a receive queue was left short, so that an idle poll must try again.
     pub lacks_buffers: bool,
-    /// Whether the control path may have sent notices.
+    /// Whether the control path may have sent notices, or work is unreported.
     pub is_woken: bool,
-    /// Whether the core has sent itself a packet since it last prepared to wait.
-    pub has_looped_back: bool,
     tables: Arc<Tables>,
     /// The last sender that was admitted, for each family.
     last_ipv4: u64,
@@ -62,7 +60,6 @@ impl Inbound {
             packets: Vec::with_capacity(capacity),
             lacks_buffers: false,
             is_woken: false,
-            has_looped_back: false,
             tables,
             last_ipv4: u64::MAX,
             last_ipv6: None,
@@ -281,7 +278,8 @@ impl DataPath {
             return Err(packet);
         }
         self.inbound.packets.push(packet);
-        self.inbound.has_looped_back = true;
+        self.unreported_work += 1;
+        self.inbound.is_woken = true;
         self.take_datagrams(self.inbound.packets.len() - 1);
         Ok(())
     }

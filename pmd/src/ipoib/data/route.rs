@@ -118,21 +118,20 @@ impl DataPath {
 
     /// `None` if this core has no entry for the neighbour.
     pub(super) fn way_to(&mut self, neighbour: IpAddr) -> Option<Way> {
-        Some(match *self.neighbours.get_mut(&neighbour)? {
+        Some(match self.use_entry(neighbour)? {
             Resolution::Pending { overdue } => Way::Pending { overdue },
-            Resolution::Known {
-                host,
-                ref mut stale,
-            } => {
-                *stale = *stale
-                    && self
-                        .mailbox
-                        .requests
-                        .push(Request::Resolve(neighbour))
-                        .is_err();
-                self.way_to_host(host)
-            }
+            Resolution::Known { host, .. } => self.way_to_host(host),
         })
+    }
+
+    /// The neighbour's entry. A stale one is asked for again, as the address may have moved.
+    pub(super) fn use_entry(&mut self, neighbour: IpAddr) -> Option<Resolution> {
+        let entry = self.neighbours.get_mut(&neighbour)?;
+        if let Resolution::Known { stale, .. } = entry {
+            let requests = &self.mailbox.requests;
+            *stale = *stale && requests.push(Request::Resolve(neighbour)).is_err();
+        }
+        Some(*entry)
     }
 
     pub(super) fn way_to_host(&mut self, host: Gid) -> Way {

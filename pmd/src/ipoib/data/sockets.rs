@@ -172,7 +172,7 @@ impl DataPath {
             Transport::Connected { mtu: agreed, .. } => agreed.min(mtu),
             _ => view.datagram_mtu.min(mtu),
         };
-        let resolution = self.neighbours.get(&next_hop).copied();
+        let resolution = self.use_entry(next_hop);
         if let Some(Resolution::Known { host, .. }) = resolution
             && let Some(peer) = self.peers.get(&host)
         {
