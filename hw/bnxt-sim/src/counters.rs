@@ -16,6 +16,8 @@ pub struct Counters {
     pub resets: u64,
     /// Doorbells taken from the FIFO.
     pub doorbells: u64,
+    /// Of those, the ones for RoCE's work queues and completion queues.
+    pub roce_doorbells: u64,
     /// Doorbells lost, on purpose or to a full FIFO.
     pub doorbells_dropped: u64,
     /// Reads of the doorbell FIFO's register.

@@ -320,6 +320,7 @@ impl Model {
             (Some(0), _, Kind::Nq | Kind::NqArm | Kind::NqMask) => host.ring_nq(doorbell),
             (Some(0), Some(Path::L2), _) => self.ethernet.doorbell(host, doorbell),
             (Some(page), Some(Path::Roce), _) => {
+                self.counters.roce_doorbells += 1;
                 self.engine.doorbell(host, page as u32, doorbell);
                 Ok(())
             }

@@ -68,10 +68,12 @@ fn arming_again_rings_no_doorbell_and_solicited_arming_waits_for_a_failure() {
         let device = &mut hosts[0].device;
         let mut arming = device.arming(end.cq).unwrap();
         bench.run_for(SETTLING);
-        let before = bench.cards[0].counters().doorbells;
+        let before = bench.cards[0].counters();
         (0..5).for_each(|_| end.arm(&mut arming, Arm::Solicited));
         bench.run_for(SETTLING);
-        assert_eq!(bench.cards[0].counters().doorbells, before + 1);
+        let after = bench.cards[0].counters();
+        assert_eq!(after.doorbells, before.doorbells + 1);
+        assert_eq!(after.roce_doorbells, before.roce_doorbells + 1);
 
         complete_one(bench, &mut end);
         assert_eq!(events(bench, device), []);
