@@ -29,15 +29,21 @@ pub(super) struct Local {
     /// Since the probe was last told.
     pub received_bytes: u64,
     pub paths: bnxt_fabric::PathsId,
-    /// By the QP's slot.
-    pub contexts: Box<[u64]>,
+    /// By slot, its latest QP and that QP's context.
+    pub contexts: Box<[(QueueHandle, u64)]>,
 }
 
 impl Local {
     /// It cannot panic, so it costs nothing where the value is not used.
     #[inline(always)]
     fn context(&self, qp: QueuePair) -> u64 {
-        self.contexts.get(qp.0.index()).copied().unwrap_or(0)
+        self.contexts.get(qp.0.index()).map_or(0, |slot| slot.1)
+    }
+
+    /// A shared queue's receive may be flushed in the name of no QP, or of one whose slot is reused.
+    fn context_if_current(&self, qp: QueueHandle) -> u64 {
+        let slot = self.contexts.get(qp.index());
+        slot.filter(|slot| slot.0 == qp).map_or(0, |slot| slot.1)
     }
 }
 
@@ -177,11 +183,7 @@ impl<F: FnMut(Completion)> Sink for Delivery<'_, F> {
 
     fn failed(&mut self, qp: QueueHandle, failed: Failed) {
         (self.handle)(Completion::Failed {
-            context: if qp == QueueHandle::NONE {
-                0
-            } else {
-                self.local.context(QueuePair(qp))
-            },
+            context: self.local.context_if_current(qp),
             qp: QueuePair(qp),
             id: failed.id,
             operation: Operation::of(failed.opcode),

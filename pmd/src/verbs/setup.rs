@@ -45,7 +45,7 @@ impl Core {
         let context = options.context;
         let qp = self.with_agent(|agent, services| agent.create_qp(services, options))?;
         if let Some(verbs) = &mut self.verbs {
-            verbs.local.contexts[qp.0.index()] = context;
+            verbs.local.contexts[qp.0.index()] = (qp.0, context);
         }
         Ok(qp)
     }

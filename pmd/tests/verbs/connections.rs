@@ -58,6 +58,21 @@ fn a_keepalive_spares_an_idle_peer_and_notices_one_that_dies_or_restarts() {
 }
 
 #[test]
+fn a_keepalive_reports_a_peer_that_restarts_and_connects_again_at_once() {
+    on_both_chips(|pair| {
+        pair.core(B).listen(PORT).unwrap();
+        let [_, old] = accept_with(pair, QpOptions::reliable().keepalive(100 * LIMIT));
+        restart(pair, A);
+        pair.ask(server(), &[]);
+        let closed = pair.take(B, 2).into_iter().find_map(|it| match it {
+            Completion::Closed { qp, error, .. } => Some((qp, error)),
+            _ => None,
+        });
+        assert_eq!(closed, Some((old, Some(Status::RETRIES_EXCEEDED))));
+    });
+}
+
+#[test]
 fn a_keepalive_that_cannot_work_is_refused() {
     on_both_chips(|pair| {
         let core = pair.core(A);

@@ -195,7 +195,13 @@ impl CoreAgent {
             EventKind::Established { id, .. } => self.connected(services, id, Vec::new()),
             EventKind::Closed { id, reason } => match connections.established.get(&id) {
                 Some(&qp) => {
-                    if matches!(reason, CloseReason::TimedOut | CloseReason::Forgotten) {
+                    let keepalive = self.qps.get(&qp).and_then(|qp| qp.options.keepalive);
+                    let is_peer_lost = match reason {
+                        CloseReason::TimedOut | CloseReason::Forgotten => true,
+                        CloseReason::Stale => keepalive.is_some(),
+                        _ => false,
+                    };
+                    if is_peer_lost {
                         self.deliver_notices();
                         self.poller.fail_qp(&mut services.device, qp.0);
                     }

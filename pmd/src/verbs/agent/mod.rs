@@ -18,7 +18,7 @@ use crossbeam_queue::ArrayQueue;
 use super::options::check_mtu;
 use super::poll::Local;
 use super::{Endpoint, Incoming, Listener, QpOptions, QueuePair, SharedQueue, Verbs};
-use crate::poller::{Poller, PollerControl, PollerSizes};
+use crate::poller::{Poller, PollerControl, PollerSizes, QueueHandle};
 use crate::{Error, ErrorKind, NicBuilder, Result};
 use connections::Connections;
 use listeners::Listeners;
@@ -90,7 +90,7 @@ impl Agent {
                 notices: Arc::clone(&notices),
                 received_bytes: 0,
                 paths: services.paths_id(),
-                contexts: vec![0; self.sizes.qps as usize].into(),
+                contexts: vec![(QueueHandle::NONE, 0); self.sizes.qps as usize].into(),
             },
             path_mtu,
         });
