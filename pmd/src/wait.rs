@@ -52,7 +52,8 @@ impl Core {
 
     /// The first half of [`wait`](Self::wait), for a program that sleeps in `epoll` or an
     /// asynchronous runtime. `None` means that there may be work already, or that the core is to
-    /// stop: look at [`running`](Self::running), poll, and call again.
+    /// stop: look at [`running`](Self::running), poll, see to whatever else you wait for, such as
+    /// events or [`resolve`](Self::resolve), and call again.
     ///
     /// Otherwise the core's descriptor ([`AsFd`]) is unreadable until there is, so it suits both
     /// edge- and level-triggered waits. Never read it. Unlike a poll, this makes system calls.

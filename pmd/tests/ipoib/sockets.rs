@@ -229,6 +229,34 @@ fn a_poll_reports_what_the_core_sent_to_itself_once() {
 }
 
 #[test]
+fn unread_packets_to_itself_starve_no_socket() {
+    for (mode, len) in [(Mode::Datagram, 8), (Mode::Connected, 20_000)] {
+        let mut net = star("p5", mode, 1);
+        let socket = net[0].core().bind_udp(PORT).unwrap();
+        let (unbound, unread) = (SocketAddr::new(v4(0), PORT + 1), payload(0, len));
+        while socket.send_to(net[0].core(), unbound, &unread).is_ok() {}
+        send(&mut net, &socket, v4(0), len).unwrap();
+        assert_eq!(read_all(&socket), [payload(1, len)]);
+        assert!(dropped(&net, 0, DropReason::NotForUs) > 0);
+    }
+}
+
+#[test]
+fn a_long_datagram_is_not_taken_before_its_peers_mtu_is_known() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let socket = net[0].core().bind_udp(PORT).unwrap();
+    let early = socket.send_to(net[0].core(), at(v4(2)), &[0; 2000]);
+    assert_eq!(early.unwrap_err().kind(), ErrorKind::Exhausted);
+    let small = ipv4_link(2, Mode::Datagram).peer(underlay(0));
+    let builder = with_link(net.builder(2), small).mtu(1500);
+    net.start(2, builder);
+    net.run_for(MOMENT);
+    let late = send(&mut net, &socket, v4(2), 2000);
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::TooBig);
+    assert_eq!(dropped(&net, 0, DropReason::TooBig), 0);
+}
+
+#[test]
 fn a_forgotten_socket_keeps_its_port_and_harms_nothing_else() {
     let mut net = star("p5", Mode::Datagram, 1);
     let sender = net[0].core().bind_udp(0).unwrap();

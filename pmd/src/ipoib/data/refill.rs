@@ -76,7 +76,12 @@ impl DataPath {
             );
         }
         self.inbound.lacks_buffers = lacks_buffers;
-        if lacks_buffers && self.sockets.is_some() {
+        // Looped-back packets fill the backlog, or empty a pool, and leave no queue short.
+        if self.sockets.is_some()
+            && (lacks_buffers
+                || backlog >= self.sizes.datagram_receives.backlog
+                || pools.large.free() <= pools.large_reserve.get())
+        {
             self.drop_unread_backlog();
         }
     }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
+use bnxt_ipoib::header::HEADER_LEN;
 use bnxt_ipoib::ip::reassembly::{Outcome, Reassembly, UdpFragment};
 use bnxt_ipoib::ip::udp;
 use bnxt_ipoib::link::{PeerView, Resolution, Transport};
@@ -15,6 +16,9 @@ use crate::{Packet, UdpDatagram};
 
 /// How long a full backlog may go unread before it is taken that only the sockets are read.
 const UNREAD_LIMIT: Duration = Duration::from_millis(10);
+/// The datagram MTU on 1,500-byte Ethernet. It is assumed of a peer that is not known yet, so that a
+/// first short datagram need not be offered twice.
+const USUAL_LEAST_MTU: usize = 1024 - HEADER_LEN;
 
 /// What a core has once it has bound a port.
 #[derive(Default)]
@@ -125,7 +129,7 @@ impl DataPath {
         }
     }
 
-    /// A full backlog stops receiving. So that it cannot starve the sockets of a program that reads
+    /// A full backlog stops receiving and looping back. So that it cannot starve the sockets of a program that reads
     /// nothing else, this drops one that goes unread.
     #[cold]
     #[inline(never)]
@@ -140,7 +144,8 @@ impl DataPath {
         sockets.unread.take_if(|(seen, _)| *seen != oldest);
         let (_, since) = *sockets.unread.get_or_insert((oldest, now));
         if now < since + UNREAD_LIMIT {
-            self.set_alarm(since + UNREAD_LIMIT);
+            // Without an alarm, each poll must look again.
+            self.inbound.lacks_buffers |= !self.set_alarm(since + UNREAD_LIMIT);
         } else {
             // The oldest stays. For as long as it does, the backlog is known to be unread.
             let dropped = backlog.drain(1..).count() as u64;
@@ -192,8 +197,7 @@ impl DataPath {
         if matches!(resolution, Some(Resolution::Pending { overdue: true })) {
             return Limit::NoAnswer;
         }
-        if len > mtu || len <= self.least_mtu(unicast_mtu) {
-            // Whichever peer it turns out to be, the answer is the same.
+        if len > mtu || len <= self.least_mtu(unicast_mtu).min(USUAL_LEAST_MTU) {
             return Limit::Mtu(mtu);
         }
         if resolution.is_none() {
