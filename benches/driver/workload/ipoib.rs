@@ -65,16 +65,22 @@ pub fn run(chip: &str, mode: Mode, burst: usize, peers: usize) -> usize {
 /// The heap's include what its software NIC takes.
 pub fn memory_per_peer(chip: &str, peers: usize) -> usize {
     let mut net = hub(chip, Mode::Connected, peers);
-    let mut heap = 0;
-    // The first half use up the memory that is mapped in advance.
-    let [half, all] = [1..=peers / 2, peers / 2 + 1..=peers].map(|range| {
-        heap += range
-            .map(|peer| add_peer(&mut net, Mode::Connected, peer))
-            .sum::<isize>();
-        pmd::internal::dma_bytes(&net[0].nic).saturating_add_signed(heap)
-    });
+    let (mut heap, mut mapped) = (0, 0);
+    // DMA memory grows in hugepages, so only the span between two such steps gives a true rate.
+    let mut steps = Vec::new();
+    for peer in 1..=peers {
+        heap += add_peer(&mut net, Mode::Connected, peer);
+        let before = std::mem::replace(&mut mapped, pmd::internal::dma_bytes(&net[0].nic));
+        // The first half use up the memory that is mapped in advance.
+        if mapped > before && peer > peers / 2 {
+            steps.push((peer, mapped.saturating_add_signed(heap)));
+        }
+    }
     std::mem::forget(net);
-    (all - half) / peers.div_ceil(2)
+    let [(first, fewest), .., (last, most)] = steps[..] else {
+        panic!("{peers} peers are too few to measure");
+    };
+    (most - fewest) / (last - first)
 }
 
 fn hub(chip: &str, mode: Mode, peers: usize) -> Net {
