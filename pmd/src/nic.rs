@@ -34,7 +34,7 @@ impl NicBuilder {
             dma_bytes: self.core_count() * self.pool_sizes().bytes(),
             ..self.for_fabric()?
         })?;
-        let stopper = Stopper::new(self.core_count());
+        let stopper = Stopper::new();
         let mut nic = Nic {
             running: Running::new(&stopper),
             stopper,

@@ -1,35 +1,35 @@
 //! What ends [`Core::running`](crate::Core::running).
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use bnxt_driver::EventFd;
-use crossbeam_queue::ArrayQueue;
 
 /// Asks a [`Nic`](crate::Nic)'s cores to stop, from any thread.
 #[derive(Clone, Debug)]
 pub struct Stopper(Arc<Shared>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Shared {
     is_stopped: AtomicBool,
-    /// Those of the current cores. No lock guards them, as a signal handler may be what stops.
-    descriptors: ArrayQueue<EventFd>,
+    /// Those of the current cores.
+    descriptors: RwLock<Vec<EventFd>>,
 }
 
 impl Stopper {
-    pub(crate) fn new(cores: usize) -> Self {
-        Self(Arc::new(Shared {
-            is_stopped: AtomicBool::new(false),
-            descriptors: ArrayQueue::new(cores),
-        }))
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
     }
 
     /// Makes [`Core::running`](crate::Core::running) false, for good, and ends any
     /// [`wait`](crate::Core::wait).
     pub fn stop(&self) {
         self.0.is_stopped.store(true, Ordering::SeqCst);
-        self.wake_cores();
+        fence(Ordering::SeqCst);
+        // A signal handler must not wait for the thread that it interrupts. A writer wakes them later.
+        if let Ok(descriptors) = self.0.descriptors.try_read() {
+            descriptors.iter().for_each(EventFd::signal);
+        }
     }
 
     /// Whether [`stop`](Self::stop) has been called.
@@ -38,10 +38,16 @@ impl Stopper {
         self.0.is_stopped.load(Ordering::Relaxed)
     }
 
-    /// A core that has been told to stop never waits again, so each is woken only once.
     fn wake_cores(&self) {
-        while let Some(descriptor) = self.0.descriptors.pop() {
-            descriptor.signal();
+        let descriptors = self.0.descriptors.read();
+        (descriptors.unwrap_or_else(PoisonError::into_inner).iter()).for_each(EventFd::signal);
+    }
+
+    fn change_cores(&self, change: impl FnOnce(&mut Vec<EventFd>)) {
+        change(&mut (self.0.descriptors.write()).unwrap_or_else(PoisonError::into_inner));
+        fence(Ordering::SeqCst);
+        if self.is_stopped() {
+            self.wake_cores();
         }
     }
 }
@@ -57,7 +63,7 @@ pub(crate) struct Running {
 impl Running {
     pub(crate) fn new(stopper: &Stopper) -> Self {
         // The cores of the last opening are gone.
-        stopper.wake_cores();
+        stopper.change_cores(Vec::clear);
         Self {
             halted: Arc::default(),
             stopper: stopper.clone(),
@@ -76,7 +82,7 @@ impl Running {
 
     /// Has a stop or a halt signal a core's descriptor.
     pub(crate) fn wake_on_stop(&self, descriptor: &EventFd) {
-        self.stopper.0.descriptors.force_push(descriptor.clone());
+        (self.stopper).change_cores(|descriptors| descriptors.push(descriptor.clone()));
     }
 
     /// Whether a port or core exists, whose doorbells keep the device's registers mapped.
@@ -103,5 +109,23 @@ impl Drop for HaltOnDrop<'_> {
         if let Some(running) = self.0 {
             running.halt();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use nix::poll::{PollFd, PollFlags, poll};
+
+    use super::*;
+
+    #[test]
+    fn a_stop_that_interrupts_a_cores_start_wakes_the_others() {
+        let (stopper, descriptor) = (Stopper::new(), EventFd::new().unwrap());
+        Running::new(&stopper).wake_on_stop(&descriptor);
+        stopper.change_cores(|_| stopper.stop());
+        let mut watched = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
+        assert_eq!(poll(&mut watched, 0u8), Ok(1));
     }
 }
