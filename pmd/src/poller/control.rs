@@ -54,6 +54,7 @@ pub(crate) struct PollerControl {
     pub(super) srqs: Handles<SrqEntry>,
     /// Whether the core has yet to hand a failed CQ back.
     pub(super) is_replacing: bool,
+    pub(super) finished: Vec<QueueHandle>,
     pub(super) is_shut: bool,
     pub(super) traffic_asked: Option<Instant>,
 }
@@ -217,7 +218,7 @@ impl PollerControl {
         loop {
             match self.mailbox.next_report()? {
                 Report::Failed(qp) => self.stop(device, qp, Some(Cause::Unknown)),
-                Report::Finished(qp) => self.stop(device, qp, None),
+                Report::Finished(qp) => self.finished.push(qp),
                 Report::RetiredQp(qp) => {
                     let ended = self.record(&qp);
                     warn_of_leak(qp.into_inner().destroy(device));
@@ -237,6 +238,11 @@ impl PollerControl {
                 }
             }
         }
+    }
+
+    /// A QP that a step has found to be done with its last sends. It is the owner's to close.
+    pub(crate) fn next_finished(&mut self) -> Option<QueueHandle> {
+        self.finished.pop()
     }
 
     /// Takes a QP out of the table and puts it in the dump.

@@ -91,6 +91,7 @@ impl PollerControl {
             qps: Handles::new(sizes.qps),
             srqs: Handles::new(sizes.srqs),
             is_replacing: false,
+            finished: Vec::new(),
             is_shut: false,
             traffic_asked: None,
         };

@@ -182,6 +182,30 @@ fn finishing_delivers_every_posted_send_and_then_closes_both_ends() {
 }
 
 #[test]
+fn the_peer_hears_of_a_finish_while_the_finisher_does_not_poll() {
+    on_both_chips(|pair| {
+        pair.core(B).listen(PORT).unwrap();
+        let [a, b] = accept_with(pair, QpOptions::reliable());
+        pair.fill(B, b, 1, 8);
+        pair.post(A, a, Request::send().signalled(), b"last");
+        pair.core(A).finish_qp(a).unwrap();
+        pair.net.settle_cards([A, B]);
+        assert!(pair.core(A).poll_with(drop).unwrap() > 0);
+        pair.core(B).poll_with(drop).unwrap();
+        let _unpolled = pair.net[A].cores.pop();
+        let mut heard = Vec::new();
+        assert!(pair.net.run_until(LIMIT, |net| {
+            net[B].core().poll_with(|it| heard.push(it)).unwrap();
+            !heard.is_empty()
+        }));
+        assert!(matches!(
+            heard[..],
+            [Completion::Closed { error: None, .. }]
+        ));
+    });
+}
+
+#[test]
 fn finishing_delivers_a_batch_that_was_forgotten() {
     on_both_chips(|pair| {
         let [a, b] = pair.connect(QpOptions::reliable());

@@ -60,8 +60,8 @@ impl Manager {
     pub fn keep_alive(&mut self, id: ConnectionId, limit: Duration, now: Instant) {
         self.watches.cancel(id);
         if self.connections.contains_key(&id) {
-            // The probes take the second half. Connections that were made together drift apart.
-            let pause = (limit / 2).mul_f64(1.0 - self.random.f64() / 4.0);
+            // The probes take half, and late ticks the rest. Connections made together drift apart.
+            let pause = (limit / 2).mul_f64(0.75 - self.random.f64() / 4.0);
             let (due, unanswered) = (now + pause, 0);
             self.watches.insert(
                 id,

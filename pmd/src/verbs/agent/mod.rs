@@ -413,6 +413,10 @@ impl CoreAgent {
             self.resolving.retain(|(waiting, _)| waiting.0 != ended.qp);
             any = true;
         }
+        while let Some(finished) = self.poller.next_finished() {
+            self.close_qp(services, QueuePair(finished));
+            any = true;
+        }
         any
     }
 
