@@ -239,3 +239,34 @@ fn hosts_that_only_ever_wait_find_each_other_and_carry_ip() {
         assert_eq!(receive(&mut core).1, b"hello");
     });
 }
+
+#[test]
+fn packets_that_are_freed_during_a_wait_are_posted_again() {
+    let open = |host: u8, peer: u8| {
+        let link = Ipoib::new(format!("198.51.100.{host}/24").parse().unwrap());
+        let link = link.peer([192, 0, 2, peer].into());
+        let builder = builder("p5", "starved", host).large_buffers(8);
+        builder.ipoib(link).open().unwrap()
+    };
+    let nics = [open(1, 2), open(2, 1)];
+    let [mut receiver, mut sender] = nics.each_ref().map(start);
+    let (to, deadline) = (([198, 51, 100, 1], PORT).into(), Instant::now() + FOR_EVER);
+    let mut held = Vec::new();
+    while held.len() < 8 {
+        assert!(Instant::now() < deadline, "only {} arrived", held.len());
+        let _ = sender.send_udp(PORT, to, &[0; 8000]);
+        sender.poll().unwrap();
+        receiver.poll().unwrap();
+        held.extend(receiver.recv_udp());
+    }
+    let waiting = loop {
+        receiver.poll().unwrap();
+        if let Some(waiting) = receiver.prepare_wait() {
+            break waiting;
+        }
+    };
+    drop(held);
+    let mut descriptor = [PollFd::new(waiting.as_fd(), PollFlags::POLLIN)];
+    // Timers of the link that have nothing to do with it would end a longer wait.
+    assert_eq!(poll(&mut descriptor, 10_000u16), Ok(1));
+}

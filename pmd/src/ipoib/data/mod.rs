@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bnxt_diag::DropReason;
 use bnxt_fabric::Clock;
@@ -35,6 +35,8 @@ use crate::pools::Pools;
 
 /// The most completions that one poll reaps.
 const POLL_BUDGET: usize = 64;
+/// The longest sleep while the application holds every buffer, as freeing one wakes nobody.
+const STARVED_SLEEP: Duration = Duration::from_millis(5);
 /// More than any CQ needs to run empty, yet a faulty card cannot keep a closing core for ever.
 const MAX_CLOSING_POLLS: usize = 1 << 16;
 /// The control path's table, and the requests that it has not seen yet.
@@ -172,6 +174,9 @@ impl DataPath {
         let work = self.poll();
         self.unreported_work += work;
         self.inbound.is_woken |= self.unreported_work > 0;
+        if self.is_starved() && !self.set_alarm(self.clock.now() + STARVED_SLEEP) {
+            return false;
+        }
         !self.inbound.is_woken && self.poller.prepare_wait()
     }
 

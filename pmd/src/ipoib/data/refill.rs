@@ -86,7 +86,20 @@ impl DataPath {
         }
     }
 
+    /// Whether a queue has no receive, so that no completion will prompt the next refill.
+    pub(super) fn is_starved(&mut self) -> bool {
+        let (datagrams, shared) = self.posted_by_queue();
+        self.inbound.lacks_buffers
+            && self.inbound.packets.len() < self.sizes.datagram_receives.backlog
+            && (datagrams == 0 || shared == 0 && self.srq.is_some())
+    }
+
     pub(super) fn posted_receives(&mut self) -> usize {
+        let (datagrams, shared) = self.posted_by_queue();
+        (datagrams + shared) as usize
+    }
+
+    fn posted_by_queue(&mut self) -> (u32, u32) {
         let Sizes {
             datagram_receives,
             shared_receives,
@@ -97,10 +110,7 @@ impl DataPath {
             self.srq.and_then(|srq| self.poller.shared_receiver(srq)),
             shared_receives.depth,
         );
-        (shared
-            + posted(
-                self.poller.receiver(self.datagram_qp),
-                datagram_receives.depth,
-            )) as usize
+        let datagrams = self.poller.receiver(self.datagram_qp);
+        (posted(datagrams, datagram_receives.depth), shared)
     }
 }
