@@ -21,8 +21,11 @@ impl Poller {
             return false;
         };
         if qp.state() == QpState::Rts {
-            // The last batch may have been forgotten, and so never rung.
-            qp.sq.signal(qp.sq.newest());
+            // The last batch may have been forgotten. One that was rung ends in a signalled
+            // request, which is the card's and must not be written.
+            if !qp.sq.is_signalled(qp.sq.newest()) {
+                qp.sq.signal(qp.sq.newest());
+            }
             qp.sq.ring(&mut self.common.doorbell);
             qp.close_send_queue();
         }

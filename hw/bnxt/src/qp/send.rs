@@ -205,6 +205,11 @@ impl<B> SendQueue<B> {
         self.slots.entry(self.posted().wrapping_sub(1)).wqe
     }
 
+    /// Whether the card has been asked for a CQE for this request.
+    pub fn is_signalled(&self, wqe: Position) -> bool {
+        self.ring.is_signalled(wqe)
+    }
+
     /// Asks the card for a CQE for a request that has not been rung yet. That frees the requests up
     /// to it; a handler still hears only of those that were posted as signalled.
     #[inline(always)]

@@ -285,6 +285,11 @@ impl SendRing {
         }
     }
 
+    /// Whether a request asks for a CQE.
+    pub fn is_signalled(&self, wqe: Position) -> bool {
+        self.slots.read::<FLAGS_OFFSET, u8>(wqe.0) & flags::SIGNAL != 0
+    }
+
     /// Asks for a CQE for a request that has not been rung yet.
     #[inline(always)]
     pub fn signal(&mut self, wqe: Position) {

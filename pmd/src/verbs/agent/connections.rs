@@ -56,6 +56,15 @@ impl Connections {
         self.setups.len() + self.established.len()
     }
 
+    /// When the first postponed request is to be made again.
+    pub(super) fn next_retry(&self) -> Option<Instant> {
+        let due = |setup: &Setup| match setup.stage {
+            Stage::Postponed(_, due) => Some(due),
+            _ => None,
+        };
+        self.setups.values().filter_map(due).min()
+    }
+
     /// Ends a connection, and tells the peer.
     pub(super) fn close(&mut self, services: &mut Services, id: ConnectionId) {
         self.setups.remove(&id);

@@ -165,7 +165,9 @@ impl Client for Agent {
     }
 
     fn prepare_sleep(&mut self, _: &mut Services) -> Sleep {
-        Sleep::UntilWoken
+        let cores = self.cores.values();
+        let retries = cores.filter_map(|core| core.connections.next_retry());
+        retries.min().into()
     }
 
     fn on_give_up(&mut self, services: &mut Services) {
