@@ -13,7 +13,8 @@ use crate::{Core, Error, ErrorKind, Result};
 ///
 /// [`Core::poll`] puts the port's datagrams in the socket's queue, reassembled if they came in
 /// fragments. All other packets still go to [`Core::recv`], or to smoltcp, except for a UDP
-/// fragment that overtakes its datagram's first, which alone has the port.
+/// fragment that overtakes its datagram's first, which alone has the port, or that comes while 16
+/// later datagrams are incomplete.
 pub struct UdpSocket {
     port: u16,
     ports: PortTable,

@@ -167,6 +167,19 @@ fn fragments_may_come_in_any_order_and_a_missing_one_is_counted() {
 }
 
 #[test]
+fn an_unbound_ports_fragments_reach_the_core_however_many_datagrams_come_between() {
+    let mut net = star("p7", Mode::Datagram, 1);
+    let _other = net[1].core().bind_udp(PORT + 1).unwrap();
+    send_pieces(&mut net, v4(1), 100, &[0]);
+    for id in 0..40 {
+        send_pieces(&mut net, v4(1), id, &[0, 1, 2, 3]);
+        take_all(net[1].core());
+    }
+    send_pieces(&mut net, v4(1), 100, &[1, 2, 3]);
+    assert_eq!(take_all(net[1].core()).len(), 3);
+}
+
+#[test]
 fn a_datagram_that_needs_a_connection_is_refused_if_there_is_no_room_for_one() {
     let mut net = Net::new("p5");
     start(&mut net, 0, link(0, Mode::Connected).max_connections(1));
@@ -239,6 +252,20 @@ fn unread_packets_to_itself_starve_no_socket() {
         assert_eq!(read_all(&socket), [payload(1, len)]);
         assert!(dropped(&net, 0, DropReason::NotForUs) > 0);
     }
+}
+
+#[test]
+fn a_full_backlog_is_kept_for_as_long_as_it_is_read() {
+    let mut net = star("p5", Mode::Datagram, 1);
+    let _socket = net[0].core().bind_udp(PORT).unwrap();
+    let unbound = SocketAddr::new(v4(0), PORT + 1);
+    for _ in 0..1000 {
+        while net[0].core().send_udp(PORT, unbound, b"slow").is_ok() {}
+        net[0].core().poll().unwrap();
+        net.clock.advance(Duration::from_millis(20));
+        net[0].core().recv_udp().unwrap();
+    }
+    assert_eq!(dropped(&net, 0, DropReason::NotForUs), 0);
 }
 
 #[test]

@@ -102,8 +102,8 @@ pub struct Reassembly {
     buffers: Vec<Buffer>,
     /// Oldest first.
     incomplete: VecDeque<Incomplete>,
-    /// The latest datagrams whose first fragment was not wanted.
-    unwanted: VecDeque<Key>,
+    /// Datagrams whose first fragment was not wanted, oldest first, with whether the last has come.
+    unwanted: VecDeque<(Key, bool)>,
     lost: u64,
 }
 
@@ -131,13 +131,17 @@ impl Reassembly {
         let key = fragment.key;
         let index = self.incomplete.iter().position(|entry| entry.key == key);
         if let Some(port) = fragment.port() {
-            self.unwanted.retain(|unwanted| *unwanted != key);
+            self.unwanted.retain(|(unwanted, _)| *unwanted != key);
             if !wants_port(port) {
-                self.unwanted.truncate(MAX_INCOMPLETE - 1);
-                self.unwanted.push_front(key);
+                if self.unwanted.len() == MAX_INCOMPLETE {
+                    let ended = self.unwanted.iter().position(|&(_, has_ended)| has_ended);
+                    self.unwanted.remove(ended.unwrap_or(0));
+                }
+                self.unwanted.push_back((key, false));
             }
         }
-        if self.unwanted.contains(&key) {
+        if let Some((_, has_ended)) = self.unwanted.iter_mut().find(|entry| entry.0 == key) {
+            *has_ended |= !fragment.layout.has_more;
             return Outcome::Unwanted;
         }
         let index = index.unwrap_or_else(|| self.begin(key, now));

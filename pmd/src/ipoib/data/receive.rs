@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use bnxt_diag::{Class, CompletionStatus, Counter, Direction, DropReason, Probe};
 use bnxt_dma::Pool;
@@ -42,6 +43,8 @@ pub(super) struct Inbound {
     pub lacks_buffers: bool,
     /// Whether the control path may have sent notices, or work is unreported.
     pub is_woken: bool,
+    /// When the backlog was first found full, unless it has been read since.
+    pub unread_since: Option<Instant>,
     tables: Arc<Tables>,
     /// The last sender that was admitted, for each family.
     last_ipv4: u64,
@@ -60,6 +63,7 @@ impl Inbound {
             packets: Vec::with_capacity(capacity),
             lacks_buffers: false,
             is_woken: false,
+            unread_since: None,
             tables,
             last_ipv4: u64::MAX,
             last_ipv6: None,
@@ -236,6 +240,7 @@ impl DataPath {
     /// Moves as many received packets as fit, without growing `batch`.
     #[inline]
     pub(in crate::ipoib) fn recv(&mut self, batch: &mut Vec<Packet>) -> usize {
+        self.inbound.unread_since = None;
         let packets = &mut self.inbound.packets;
         let count = packets.len().min(batch.capacity() - batch.len());
         if count == packets.len() {
@@ -247,6 +252,7 @@ impl DataPath {
     }
 
     pub(in crate::ipoib) fn recv_one(&mut self) -> Option<Packet> {
+        self.inbound.unread_since = None;
         (!self.inbound.packets.is_empty()).then(|| self.inbound.packets.remove(0))
     }
 

@@ -1,7 +1,7 @@
 //! Sorting received packets into UDP sockets, and the checks of a socket's send.
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bnxt_diag::DropReason;
 use bnxt_ipoib::header::HEADER_LEN;
@@ -27,8 +27,6 @@ pub(super) struct Sockets {
     reassembly: Reassembly,
     /// Swapped with the new part of the backlog while that is sorted.
     unsorted: Vec<Packet>,
-    /// The address of the oldest packet in a full backlog, and since when it has been that.
-    unread: Option<(usize, Instant)>,
 }
 
 /// What is known of the path to a destination.
@@ -54,9 +52,6 @@ impl DataPath {
         let Some(mut sockets) = self.sockets.take() else {
             return;
         };
-        if first_new == 0 {
-            sockets.unread = None;
-        }
         if !sockets.ports.is_empty() {
             let mut unsorted = std::mem::take(&mut sockets.unsorted);
             unsorted.extend(self.inbound.packets.drain(first_new..));
@@ -134,21 +129,17 @@ impl DataPath {
     #[cold]
     #[inline(never)]
     pub(super) fn drop_unread_backlog(&mut self) {
-        let backlog = &mut self.inbound.packets;
-        let is_full = backlog.len() >= self.sizes.least_backlog().max(2);
-        let sockets = self.sockets.as_mut();
-        let Some(sockets) = sockets.filter(|sockets| is_full && !sockets.ports.is_empty()) else {
+        let is_full = self.inbound.packets.len() >= self.sizes.least_backlog().max(1);
+        if !is_full || (self.sockets.as_ref()).is_none_or(|sockets| sockets.ports.is_empty()) {
             return;
-        };
-        let (oldest, now) = (backlog[0].as_ptr().addr(), self.clock.now());
-        sockets.unread.take_if(|(seen, _)| *seen != oldest);
-        let (_, since) = *sockets.unread.get_or_insert((oldest, now));
+        }
+        let now = self.clock.now();
+        let since = *self.inbound.unread_since.get_or_insert(now);
         if now < since + UNREAD_LIMIT {
             // Without an alarm, each poll must look again.
             self.inbound.lacks_buffers |= !self.set_alarm(since + UNREAD_LIMIT);
         } else {
-            // The oldest stays. For as long as it does, the backlog is known to be unread.
-            let dropped = backlog.drain(1..).count() as u64;
+            let dropped = self.inbound.packets.drain(..).count() as u64;
             self.poller.probe().dropped(DropReason::NotForUs, dropped);
             self.refill();
         }
@@ -182,7 +173,7 @@ impl DataPath {
             && let Some(peer) = self.peers.get(&host)
         {
             return match peer.view.transport {
-                Transport::Unreachable => Limit::NoAnswer,
+                Transport::Unreachable | Transport::Connecting { overdue: true } => Limit::NoAnswer,
                 Transport::Datagram | Transport::Connected { .. } => {
                     Limit::Mtu(unicast_mtu(&peer.view))
                 }
