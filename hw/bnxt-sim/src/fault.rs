@@ -47,6 +47,8 @@ pub enum Fault {
     LinkFlap(Duration),
     /// The IOMMU refuses one mapping, after this many others.
     MapFailure(u32),
+    /// The host refuses to turn bus mastering off, once.
+    StuckBusMaster,
     /// Other functions' doorbells take up places in the FIFO, which does not drain for a time.
     /// Commands wait too.
     DoorbellFifoFill {
@@ -100,6 +102,7 @@ impl Model {
             Fault::LateAnswer(which, delay) => self.host.gate.plan(which, Mishap::Delay(delay)),
             Fault::HangOn(which) => self.host.gate.plan(which, Mishap::Hang),
             Fault::MapFailure(others) => self.domain.maps_before_failure = Some(others),
+            Fault::StuckBusMaster => self.is_bus_master_stuck = true,
             Fault::Wire(faults) => self.port.tx.set_faults(faults),
             Fault::WireFor(faults, frames) => self.port.tx.set_faults_for(faults, frames),
             Fault::DropDoorbells(count) => self.doorbells_to_drop = count,

@@ -47,6 +47,7 @@ pub(crate) struct Model {
     /// The faults of the whole card, on a virtual function whose physical one is modelled too.
     pub faults_for_parent: Option<Vec<Fault>>,
     pub doorbells_to_drop: u32,
+    pub is_bus_master_stuck: bool,
     /// Faults that wait for the next step, because they need the time or DMA.
     pub due_faults: Vec<Fault>,
     pub fifo_stalled_until: Option<Instant>,
@@ -92,6 +93,7 @@ impl Model {
             family: None,
             faults_for_parent: None,
             doorbells_to_drop: 0,
+            is_bus_master_stuck: false,
             due_faults: Vec::new(),
             fifo_stalled_until: None,
             recurrence: (options.fault)

@@ -68,7 +68,8 @@ impl UdpSocket {
     /// | [`TooBig`](ErrorKind::TooBig) | It is above the MTU of the peer, or of a member of the group. The message has the limit |
     /// | [`Unreachable`](ErrorKind::Unreachable) | No route covers `to`, or its next hop is known not to answer |
     ///
-    /// Until a peer is found, it is assumed to take packets of 1,020 bytes, as on 1,500-byte Ethernet.
+    /// Until a peer is found, it is assumed to take packets of 1,020 bytes, as on 1,500-byte Ethernet,
+    /// or as little as a known peer does.
     pub fn send_to(&self, core: &mut Core, to: SocketAddr, payload: &[u8]) -> Result<()> {
         let link = core.ipoib.as_mut().ok_or_else(no_link)?;
         let headers_len = udp::headers_len(to.ip());

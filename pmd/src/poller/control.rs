@@ -129,7 +129,14 @@ impl PollerControl {
     }
 
     /// Closes an SRQ that no QP uses. Its buffers go back to their pools, with no completions.
-    pub(crate) fn close_srq(&mut self, srq: QueueHandle) -> Result<()> {
+    pub(crate) fn close_srq(&mut self, device: &Device, srq: QueueHandle) -> Result<()> {
+        if device.is_runaway() {
+            return Err(Error::fixed(
+                ErrorKind::DeviceLost,
+                "closing an SRQ: the card could not be stopped, and may still write to its \
+                 buffers. Reopen the device",
+            ));
+        }
         let users = self
             .qps
             .iter()

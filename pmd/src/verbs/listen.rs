@@ -54,7 +54,8 @@ impl Core {
     }
 
     /// As [`listen`](Self::listen), on a port that other cores of this NIC may share by the same
-    /// call. Each request goes to the one of them that has the fewest connections.
+    /// call. Each request goes to the one of them that has the fewest connections, not counting
+    /// those made by hand.
     #[doc(alias = "SO_REUSEPORT")]
     pub fn listen_shared(&mut self, port: u16) -> Result<Listener> {
         self.listen_on(port, Sharing::Shared)

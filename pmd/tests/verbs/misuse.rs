@@ -6,6 +6,7 @@ use std::time::Duration;
 use bnxt_diag::{CompletionStatus, Field};
 use bnxt_hsi::rcfw::requester_error;
 use bnxt_sim::{Fault, RdmaFault};
+use pmd::ErrorKind;
 use pmd::verbs::{Access, Completion, QpOptions, Remote, Request, Status};
 
 use crate::pair::{A, B, Pair, on_both_chips};
@@ -125,6 +126,38 @@ fn a_qp_that_firmware_will_not_stop_costs_the_device_and_no_buffer() {
         pair.assert_at_rest(B);
         let error = pair.core(B).poll().unwrap_err();
         assert!(error.to_string().contains("would not stop a QP"), "{error}");
+    });
+}
+
+#[test]
+fn no_buffer_that_a_runaway_card_holds_returns_to_the_pool() {
+    on_both_chips(|pair| {
+        let queue = pair.core(B).create_shared_queue(4).unwrap();
+        let options = QpOptions::reliable;
+        let [_, b] = (pair.net).connect([(A, options()), (B, options().shared_receives(queue))]);
+        let [_, other] = pair.connect(options());
+        let free = |pair: &mut Pair| {
+            let core = pair.core(B);
+            std::iter::from_fn(|| core.alloc(8))
+                .collect::<Vec<_>>()
+                .len()
+        };
+        pair.fill(B, other, 2, 8);
+        assert_eq!(pair.core(B).shared_receives(queue).unwrap().fill(3, 8), 3);
+        let before = free(pair);
+
+        pair.net[B].card.inject(Fault::StuckBusMaster);
+        (pair.net[B].card).inject(Fault::FailCommand("MODIFY_QP".into()));
+        pair.core(B).close_qp(b).unwrap();
+        pair.core(B).poll_with(drop).unwrap();
+        let error = pair.core(B).close_shared_queue(queue).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DeviceLost);
+        pair.settle();
+        assert_eq!(
+            pair.core(B).poll().unwrap_err().kind(),
+            ErrorKind::DeviceLost
+        );
+        assert_eq!(free(pair), before);
     });
 }
 

@@ -169,6 +169,9 @@ impl PciFunction for Function {
     }
 
     fn set_bus_master(&mut self, enabled: bool) -> io::Result<()> {
+        if !enabled && std::mem::take(&mut self.card.model().is_bus_master_stuck) {
+            return Err(io::Error::other("bus mastering is stuck on"));
+        }
         self.change(|model| {
             if model.condition.is_on_the_bus() {
                 model.config.set_bus_master(enabled);

@@ -297,7 +297,7 @@ impl CoreAgent {
 
     pub(super) fn close_srq(&mut self, services: &mut Services, queue: SharedQueue) -> Result<()> {
         self.collect_ended(services);
-        self.poller.close_srq(queue.0)?;
+        self.poller.close_srq(&services.device, queue.0)?;
         self.unreserved += self.shared_depths.remove(&queue).unwrap_or(0);
         Ok(())
     }
