@@ -89,23 +89,23 @@ pub(crate) unsafe fn write_tail_last(shared: *mut u8, bytes: &[u8]) {
 
 pub(crate) use bulk::fill;
 
-/// The C library's routines, called from assembly so that the compiler cannot see what they are.
-#[cfg(target_arch = "x86_64")]
+/// The C library's routines. A volatile load of the address keeps the compiler from seeing what they
+/// are, so it must assume that they access memory atomically.
 mod bulk {
-    use std::arch::asm;
+    use libc::{c_int, c_void};
+
+    type Routine<From> = unsafe extern "C" fn(*mut c_void, From, usize) -> *mut c_void;
+
+    static MEMMOVE: Routine<*const c_void> = libc::memmove;
+    static MEMSET: Routine<c_int> = libc::memset;
 
     /// # Safety
     ///
     /// `len` bytes must be readable at `from` and writable at `to`.
     #[inline(always)]
     pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: a call by the C convention, which acts as relaxed atomic loads and stores would.
-        unsafe {
-            asm!(
-                "call {}", in(reg) libc::memmove as *const (),
-                in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"),
-            );
-        }
+        // SAFETY: the caller's promise. The call acts as relaxed atomic loads and stores would.
+        unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
     }
 
     /// # Safety
@@ -113,48 +113,7 @@ mod bulk {
     /// `len` bytes must be writable at `to`.
     #[inline(always)]
     pub unsafe fn fill(to: *mut u8, byte: u8, len: usize) {
-        // SAFETY: a call by the C convention, which acts as relaxed atomic stores would.
-        unsafe {
-            asm!(
-                "call {}", in(reg) libc::memset as *const (),
-                in("rdi") to, in("esi") u32::from(byte), in("rdx") len, clobber_abi("C"),
-            );
-        }
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-mod bulk {
-    use std::sync::atomic::AtomicU8;
-
-    use super::{AtomicU64, Relaxed, WORD};
-
-    /// # Safety
-    ///
-    /// `len` bytes must be readable at `from` and writable at `to`.
-    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-        let is_aligned = (to.addr() | from.addr()).is_multiple_of(WORD);
-        let words = if is_aligned { len / WORD } else { 0 };
-        // SAFETY: every access is inside the two ranges, and aligned.
-        unsafe {
-            for index in 0..words {
-                let value = (*from.cast::<AtomicU64>().add(index)).load(Relaxed);
-                (*to.cast::<AtomicU64>().add(index)).store(value, Relaxed);
-            }
-            for index in words * WORD..len {
-                let value = (*from.cast::<AtomicU8>().add(index)).load(Relaxed);
-                (*to.cast::<AtomicU8>().add(index)).store(value, Relaxed);
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `len` bytes must be writable at `to`.
-    pub unsafe fn fill(to: *mut u8, byte: u8, len: usize) {
-        for index in 0..len {
-            // SAFETY: the byte is inside the range.
-            unsafe { AtomicU8::from_ptr(to.add(index)) }.store(byte, Relaxed);
-        }
+        // SAFETY: the caller's promise. The call acts as relaxed atomic stores would.
+        unsafe { (&raw const MEMSET).read_volatile()(to.cast(), byte.into(), len) };
     }
 }
