@@ -83,7 +83,8 @@ impl Port {
 /// The queues and buffers of one thread, which shares them with no other.
 ///
 /// Call [`poll`](Self::poll) in a loop. On a card, polling, sending and receiving make no
-/// allocation, take no lock and make no system call. An idle core may [`wait`](Self::wait).
+/// allocation, but for some errors' messages, take no lock and make no system call. An idle core may
+/// [`wait`](Self::wait).
 // With the verbs first, one register addresses both them and the core.
 #[repr(C)]
 pub struct Core {

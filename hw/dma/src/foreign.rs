@@ -95,6 +95,7 @@ impl ForeignBuf {
     /// # Safety
     ///
     /// They must be initialised, and stay writable and free to change until the result is dropped.
+    /// If it is made a [`Pool`](crate::Pool), nothing else may access them.
     pub unsafe fn raw(space: &DmaSpace, start: *mut u8, len: usize) -> Result<Self, Error> {
         Ok(Self {
             // SAFETY: the caller's promise.

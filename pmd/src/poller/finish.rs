@@ -5,6 +5,7 @@ use bnxt_driver::QpState;
 use bnxt_fabric::record;
 
 use super::mailbox::Report;
+use super::sender::signal_forgotten_batch;
 use super::{Poller, Qp, QueueHandle};
 
 impl Poller {
@@ -21,11 +22,7 @@ impl Poller {
             return false;
         };
         if qp.state() == QpState::Rts {
-            // The last batch may have been forgotten. One that was rung ends in a signalled
-            // request, which is the card's and must not be written.
-            if !qp.sq.is_signalled(qp.sq.newest()) {
-                qp.sq.signal(qp.sq.newest());
-            }
+            signal_forgotten_batch(qp);
             qp.sq.ring(&mut self.common.doorbell);
             qp.close_send_queue();
         }

@@ -81,6 +81,7 @@ impl Poller {
             srq.ring_again(doorbell);
         }
         for qp in self.queues.qps.iter_mut() {
+            super::sender::signal_forgotten_batch(qp);
             qp.ring_again(doorbell);
         }
     }

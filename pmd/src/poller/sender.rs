@@ -328,3 +328,11 @@ impl Drop for Sender<'_> {
         outlined(self.qp, self.common, self.last, self.count, self.bytes);
     }
 }
+
+/// Comes before any doorbell but a batch's own, so that whatever is rung ends in a signalled request.
+/// A request that has been rung is the card's, and is thus never written here.
+pub(super) fn signal_forgotten_batch(qp: &mut Qp) {
+    if qp.sq.outstanding() > 0 && !qp.sq.is_signalled(qp.sq.newest()) {
+        qp.sq.signal(qp.sq.newest());
+    }
+}

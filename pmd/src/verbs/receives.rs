@@ -15,8 +15,8 @@ use crate::{Core, Error, ErrorKind, Packet, Result};
 /// A batch of buffers for one receive queue. Dropping it hands them to the card, with one doorbell.
 ///
 /// A message that is longer than the buffer it meets fails the queue pair. The card puts 40 bytes of
-/// header before a datagram: a packet has room for them beyond its capacity, if a datagram queue
-/// pair uses the queue by then. Any other buffer must allow for them.
+/// header before a datagram: a packet of the core's has room for them beyond its capacity, if a
+/// datagram queue pair uses the queue by then. Any other buffer must allow for them.
 pub struct Receives<'core> {
     receiver: Receiver<'core>,
     pools: &'core Rc<Pools>,

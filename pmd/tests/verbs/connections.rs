@@ -208,16 +208,23 @@ fn the_peer_hears_of_a_finish_while_the_finisher_does_not_poll() {
 #[test]
 fn finishing_delivers_a_batch_that_was_forgotten() {
     on_both_chips(|pair| {
-        let [a, b] = pair.connect(QpOptions::reliable());
-        pair.fill(B, b, 1, 8);
-        let mut sends = pair.core(A).sends(a).unwrap();
-        let mut packet = sends.alloc(8).unwrap();
-        packet.extend_from_slice(b"last").unwrap();
-        sends.post(Request::send(), packet).unwrap();
-        std::mem::forget(sends);
-        pair.core(A).finish_qp(a).unwrap();
-        assert_eq!(pair.message(B).1, b"last");
-        assert_eq!(pair.until_closed(A), (vec![], None));
+        for is_rung_by_a_replay in [false, true] {
+            let [a, b] = pair.connect(QpOptions::reliable());
+            pair.fill(B, b, 1, 8);
+            let mut sends = pair.core(A).sends(a).unwrap();
+            let mut packet = sends.alloc(8).unwrap();
+            packet.extend_from_slice(b"last").unwrap();
+            sends.post(Request::send(), packet).unwrap();
+            std::mem::forget(sends);
+            if is_rung_by_a_replay {
+                pair.net[A].card.inject(bnxt_sim::Fault::DropDoorbells(1));
+                pair.fill(A, a, 1, 8);
+                assert_eq!(pair.message(B).1, b"last");
+            }
+            pair.core(A).finish_qp(a).unwrap();
+            assert!(is_rung_by_a_replay || pair.message(B).1 == b"last");
+            assert_eq!(pair.until_closed(A).1, None);
+        }
     });
 }
 
