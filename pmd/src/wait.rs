@@ -59,6 +59,10 @@ impl Core {
     /// edge- and level-triggered waits. Never read it. Unlike a poll, this makes system calls.
     #[doc(alias = "arm", alias = "ibv_req_notify_cq")]
     pub fn prepare_wait(&mut self) -> Option<Waiting<'_>> {
+        // The queues of a device that has ended must not be rung.
+        if self.control.end().is_some() {
+            return None;
+        }
         // Whatever comes after this signals the descriptor, and whatever came before is seen below.
         self.channel.acknowledge();
         let announcements = self.control.announcements();
