@@ -124,8 +124,8 @@ impl DataPath {
         }
     }
 
-    /// A full backlog stops receiving and looping back. So that it cannot starve the sockets of a program that reads
-    /// nothing else, this drops one that goes unread.
+    /// A full backlog stops receiving and looping back. So that it cannot starve the sockets of a
+    /// program that reads nothing else, this drops one that goes unread.
     #[cold]
     #[inline(never)]
     pub(super) fn drop_unread_backlog(&mut self) {
